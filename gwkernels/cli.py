@@ -1,0 +1,78 @@
+"""What the commands share. A command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from gwkernels.native import EngineError
+
+COMMANDS = ("forecast", "generate", "train", "evaluate", "explain")
+INTERRUPTED = 130
+
+
+class Report(NamedTuple):
+    """A command's result: `data` is printed under --json, and `text` otherwise."""
+
+    data: dict[str, Any]
+    text: str
+    status: int = 0
+
+
+def execute(name: str, argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    command = import_module(f"gwkernels.{name}")
+    parser = argparse.ArgumentParser(prog=f"gwkernels {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    args = parser.parse_args(argv)
+    try:
+        with redirect_stdout(sys.stderr):  # some waveform libraries print as they work
+            report: Report | None = command.run(args)
+    except (ValueError, OSError, ImportError, EngineError) as error:
+        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"{parser.prog}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    if report is None:  # every rank but the first
+        return 0
+    print(json.dumps(report.data) if args.json else report.text)
+    return report.status
+
+
+def main() -> int:
+    """The `gwkernels` script."""
+    parser = argparse.ArgumentParser(
+        prog="gwkernels", description=import_module("gwkernels").__doc__
+    )
+    parser.add_argument("command", choices=COMMANDS)
+    return execute(parser.parse_args(sys.argv[1:2]).command, sys.argv[2:])
+
+
+def positive_int(text: str) -> int:
+    """An argparse type."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, got {text!r}")
+    return int(text)
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options that `Forecaster.load` takes."""
+    add = parser.add_argument
+    add("--model", default="compact", help="compact (default), higher-modes, quadrupole or a file")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--backend", choices=("native", "reference"), help="default: native")
+    add("--precision", choices=("mixed", "float32", "float64"), help="default: the engine's own")
+
+
+@contextmanager
+def progress(description: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """Yield a function that advances a bar, shown on a terminal once the work has run a second."""
+    from tqdm import tqdm
+
+    with tqdm(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None) as bar:
+        yield bar.update

@@ -1,0 +1,46 @@
+"""The engine in plain PyTorch: the specification that the others are tested against."""
+
+import torch
+from torch import Tensor
+
+from gwkernels.engines.base import Prediction
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.ops import REFERENCE
+from gwkernels.ops.frame import Frame, pad_start
+
+TOKENS_PER_CHUNK = 8192
+
+
+class ReferenceEngine:
+    backend = "reference"
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str | None) -> None:
+        self.device, self.precision = device, precision or "float32"
+        self.description = f"reference, {device}, {self.precision}"
+        self.rows_per_call = max(1, TOKENS_PER_CHUNK // checkpoint.config.encoder_tokens)
+        self._dtype = torch.float64 if precision == "float64" else torch.float32
+        self._model = checkpoint.build(REFERENCE).to(device, self._dtype)
+
+    @torch.no_grad()
+    def __call__(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
+        result = Prediction(
+            inspiral.new_empty(len(inspiral), steps),
+            inspiral.new_empty(len(inspiral), self._model.config.width, dtype=torch.float32),
+        )
+        for first in range(0, len(inspiral), self.rows_per_call):
+            rows = slice(first, first + self.rows_per_call)
+            chunk = self._chunk(inspiral[rows].to(self.device), known[rows].to(self.device), steps)
+            result.forecast[rows], result.pooled[rows] = chunk
+        return result
+
+    def _chunk(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
+        config = self._model.config
+        frame = Frame.of(inspiral) if config.frame else Frame.identity(inspiral)
+        samples = pad_start(frame.remove(inspiral, self._dtype), config.input_length)
+        start = torch.cat(
+            [samples[:, -config.decoder_patch :], frame.remove(known, self._dtype)], 1
+        )
+        with torch.autocast(self.device.type, torch.float16, enabled=self.precision == "mixed"):
+            memory = self._model.encode(samples, frame.edge_on)
+            forecast = self._model.generate(start, memory, frame.edge_on, steps)
+        return Prediction(frame.restore(forecast), memory.mean(1))

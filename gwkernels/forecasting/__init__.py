@@ -1,0 +1,1 @@
+"""What users call: input checks, chunking and completion."""

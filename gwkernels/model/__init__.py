@@ -1,0 +1,1 @@
+"""The transformer, its presets and its checkpoints."""

@@ -1,0 +1,77 @@
+"""The sizes and switches that define a model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+HEAD_SIZE = 16
+NORM_EPS = 1e-5
+FRAME_WINDOW = 500
+"""The frame measures a waveform over this many final samples."""
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """An encoder-decoder with heads of 16, post-norm and ReLU. Lengths are in samples."""
+
+    channels: int
+    """2 for complex strain, 1 for one real polarisation."""
+    width: int
+    heads: int
+    feed_forward: int
+    encoder_layers: int
+    decoder_layers: int
+    encoder_patch: int
+    """Samples per encoder token."""
+    decoder_patch: int
+    """Samples per decoder token, and so per decoding step."""
+    embedding: Literal["sinusoid", "learned"]
+    edge_on_branch: bool
+    """Whether linearly polarised rows take their own feed-forward layers and head."""
+    frame: bool = True
+    sample_gain: float = 1.0
+    """Samples are multiplied by this on the way in, and divided by it on the way out."""
+    input_length: int = 2450
+    min_input_length: int = 2450
+    """Shorter inputs, down to this length, are padded with zeros at their start."""
+    horizon: int = 115
+    pooled_outputs: int = 0
+    """Outputs of an extra head on the mean of the encoder's tokens."""
+
+    def __post_init__(self) -> None:
+        counts = ("width", "heads", "feed_forward", "encoder_layers", "decoder_layers")
+        for name in (*counts, "encoder_patch", "decoder_patch", "horizon", "sample_gain"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be positive, got {getattr(self, name)!r}")
+        if self.channels not in (1, 2):
+            raise ValueError(f"channels must be 1 or 2, got {self.channels!r}")
+        if self.embedding not in ("sinusoid", "learned"):
+            raise ValueError(f"embedding must be 'sinusoid' or 'learned', got {self.embedding!r}")
+        if self.embedding == "sinusoid" and (self.encoder_patch, self.decoder_patch) != (1, 1):
+            raise ValueError("the sinusoid embedding takes one sample per token")
+        if self.edge_on_branch and self.channels != 2:
+            raise ValueError("the edge-on branch needs two channels")
+        for name in ("width", "feed_forward"):
+            if getattr(self, name) % HEAD_SIZE:
+                raise ValueError(f"{name} must be a multiple of 16, got {getattr(self, name)}")
+        if self.input_length % self.encoder_patch:
+            raise ValueError(
+                f"input_length {self.input_length} is not a multiple of "
+                f"encoder_patch {self.encoder_patch}"
+            )
+        if not max(FRAME_WINDOW, self.decoder_patch) <= self.min_input_length <= self.input_length:
+            raise ValueError(
+                f"min_input_length must lie between {FRAME_WINDOW} and input_length "
+                f"{self.input_length}, got {self.min_input_length}"
+            )
+
+    @property
+    def inner(self) -> int:
+        return self.heads * HEAD_SIZE
+
+    @property
+    def encoder_tokens(self) -> int:
+        return self.input_length // self.encoder_patch
+
+    @property
+    def decoder_tokens(self) -> int:
+        return -(-self.horizon // self.decoder_patch)

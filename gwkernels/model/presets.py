@@ -1,0 +1,47 @@
+"""The three shapes that ship with weights."""
+
+from gwkernels.model.config import ModelConfig
+
+PRESETS = {
+    "compact": ModelConfig(
+        channels=2,
+        width=96,
+        heads=6,
+        feed_forward=192,
+        encoder_layers=2,
+        decoder_layers=2,
+        encoder_patch=98,
+        decoder_patch=5,
+        embedding="learned",
+        edge_on_branch=False,
+        min_input_length=750,
+    ),
+    # Tiki, Pham and Huerta, arXiv:2409.03833
+    "higher-modes": ModelConfig(
+        channels=2,
+        width=160,
+        heads=10,
+        feed_forward=80,
+        encoder_layers=1,
+        decoder_layers=1,
+        encoder_patch=1,
+        decoder_patch=1,
+        embedding="sinusoid",
+        edge_on_branch=True,
+        sample_gain=3.0,
+    ),
+    # Khan, Huerta and Zheng, arXiv:2110.06968
+    "quadrupole": ModelConfig(
+        channels=1,
+        width=128,
+        heads=12,
+        feed_forward=64,
+        encoder_layers=1,
+        decoder_layers=1,
+        encoder_patch=1,
+        decoder_patch=1,
+        embedding="sinusoid",
+        edge_on_branch=False,
+        sample_gain=3.0,
+    ),
+}

@@ -1,0 +1,22 @@
+"""The transformer's differentiable operations."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from gwkernels.ops.attention import attention_reference
+from gwkernels.ops.embedding import embed_reference
+from gwkernels.ops.head import conv_head_reference
+
+
+class Ops(NamedTuple):
+    """One implementation of each operation that the model is built on."""
+
+    embed: Callable[..., Tensor]
+    attention: Callable[..., Tensor]
+    conv_head: Callable[..., Tensor]
+
+
+REFERENCE = Ops(embed_reference, attention_reference, conv_head_reference)
+FUSED = REFERENCE
