@@ -1,0 +1,1 @@
+"""Waveforms: the time grid, modes and harmonics, overlaps, generators and file readers."""

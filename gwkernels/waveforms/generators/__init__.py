@@ -1,0 +1,39 @@
+"""Waveform sources behind one interface. Each needs the optional extra of its own name."""
+
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from gwkernels.waveforms.generators.base import Source
+from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
+from gwkernels.waveforms.generators.nrhybsur3dq8 import NRHybSur3dq8
+from gwkernels.waveforms.generators.seobnrv5hm import SEOBNRv5HM
+
+SOURCES: dict[str, type[Source]] = {
+    "nrhybsur3dq8": NRHybSur3dq8,
+    "seobnrv5hm": SEOBNRv5HM,
+    "imrphenomthm": IMRPhenomTHM,
+}
+
+
+def source_version(name: str) -> str:
+    """Return the name and version of the package behind a source, or say how to install it."""
+    package = SOURCES[name].package
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        raise ImportError(
+            f"the source {name} needs {package}: pip install 'gwkernels[{name}]'"
+        ) from None
+
+
+def make_source(name: str, surrogate_file: Path | None = None) -> Source:
+    """Return a source by name. Only the surrogate takes a data file."""
+    if name == "nrhybsur3dq8":
+        if surrogate_file is None:
+            raise ValueError(
+                "the source nrhybsur3dq8 needs its data file: pass --surrogate-file or --download"
+            )
+        return NRHybSur3dq8(surrogate_file)
+    if surrogate_file is not None:
+        raise ValueError(f"the source {name} takes no data file")
+    return SOURCES[name]()
