@@ -1,0 +1,186 @@
+"""The overlap Re <a, b> / (|a| |b|) of evenly sampled waveforms, with a flat spectrum.
+
+Maximising over time compares a(t) with b(t + shift). Two things keep the window's edges out of it:
+
+- Only times at which both are known count. A sample of `b` that moves out of the window fades
+  out over one step, in the product and in both norms, so a pure shift has overlap 1.
+- `b` is interpolated by FFT, which smooths nothing away. It is first continued past both ends by
+  linear prediction, since a jump there would ring through the window.
+
+The shift is found in single precision, every quarter sample and then on a parabola. The overlap
+at that shift is computed in double precision, so an error in the search enters only squared.
+"""
+
+import math
+from functools import cache
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.fft import fft, fftfreq, ifft
+
+from gwkernels.waveforms import grid
+
+Maximise = Literal["none", "time", "time-phase"]
+MAXIMISE: tuple[Maximise, ...] = ("none", "time", "time-phase")
+MAX_SHIFT = 10.0
+"""In M, as in Tiki, Pham and Huerta, arXiv:2409.03833."""
+
+_SUBSTEPS = 4
+_FFT_MULTIPLE = 32
+_SAMPLES_PER_CHUNK = {"cpu": 1 << 15, "cuda": 1 << 22}
+# The continuation is the mean of a Gaussian process with this correlation length, in samples, and
+# this share of white noise. It reads, and adds, _EDGE samples, within which it dies away.
+_EDGE = 32
+_CORRELATION = 5.0
+_WHITE_SHARE = 1e-6
+
+
+def overlap(
+    truth: Tensor | ArrayLike,
+    forecast: Tensor | ArrayLike,
+    maximise: Maximise = "none",
+    step: float = grid.STEP,
+) -> Tensor:
+    """(..., n) waveforms, which broadcast -> (...) float64 overlaps on their device.
+
+    `step` is the sample spacing in M. Shifts reach 10 M, or a quarter of the window if that is
+    less. The phase is a constant factor exp(i phi). Amplitudes do not matter. A row of zeros has
+    overlap 0, and a row that is not finite has NaN.
+    """
+    a, b = torch.as_tensor(truth).detach(), torch.as_tensor(forecast).detach()
+    if maximise not in MAXIMISE:
+        raise ValueError(f"maximise must be one of {MAXIMISE}, got {maximise!r}")
+    if not 0 < step < math.inf:
+        raise ValueError(f"step must be positive, got {step!r}")
+    if maximise == "time-phase" and not (a.is_complex() and b.is_complex()):
+        raise ValueError("maximising over phase needs complex waveforms, h_plus - 1j * h_cross")
+    batches = zip(reversed(a.shape), reversed(b.shape), strict=False)
+    if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-1] > 0) or any(
+        p != q and 1 not in (p, q) for p, q in batches
+    ):
+        raise ValueError(
+            f"expected two shapes (..., n) that broadcast, with the same n > 0, got "
+            f"{tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    a, b = torch.broadcast_tensors(a, b)
+    shape, n = a.shape[:-1], a.shape[-1]
+    a, b = a.reshape(-1, n), b.reshape(-1, n)
+    result = a.new_empty(len(a), dtype=torch.float64)
+    chunk = max(1, _SAMPLES_PER_CHUNK[a.device.type] // n)
+    for first in range(0, len(a), chunk):
+        rows = slice(first, first + chunk)
+        result[rows] = _overlap(a[rows], b[rows], maximise, min(MAX_SHIFT / step, (n - 1) / 4))
+    return result.reshape(shape)
+
+
+def mismatch(
+    truth: Tensor | ArrayLike,
+    forecast: Tensor | ArrayLike,
+    maximise: Maximise = "none",
+    step: float = grid.STEP,
+) -> Tensor:
+    """1 - `overlap`."""
+    return 1 - overlap(truth, forecast, maximise, step)
+
+
+def _overlap(a: Tensor, b: Tensor, maximise: Maximise, reach: float) -> Tensor:
+    """(B, n) rows, shifted by at most `reach` samples."""
+    a, b, n = _rescale(a), _rescale(b), a.shape[1]
+    phase = maximise == "time-phase"
+    result = _weighted(a, b, 1.0, phase)
+    if maximise != "none":
+        spectrum = fft(_continue(b, math.ceil(reach) + 2))
+        shift = _search(a, spectrum, reach, phase)[:, None]
+        shifted = ifft(spectrum * _ramp(shift, spectrum.shape[1]))[:, :n]
+        weights = _inside(shift + torch.arange(n, device=a.device), n)
+        result = torch.maximum(result, _weighted(a, shifted, weights, phase))
+    return result.clamp(-1, 1)
+
+
+def _search(a: Tensor, spectrum: Tensor, reach: float, phase: bool) -> Tensor:
+    """The (B,) best shifts, in samples."""
+    n, length, device = a.shape[1], spectrum.shape[1], a.device
+    whole = math.ceil(reach) + 1
+    lags = torch.arange(-whole, whole + 1, device=device)
+    fractions = torch.arange(_SUBSTEPS, device=device)[:, None] / _SUBSTEPS
+    # Index i of the periodic series is the time i up to the middle of the gap, and i - length on.
+    times = (torch.arange(length, device=device) + (length - n) // 2) % length - (length - n) // 2
+    weights = _inside(times + fractions, n)
+    a = a.to(torch.complex64)[:, None]
+    b = ifft(spectrum.to(torch.complex64)[:, None] * _ramp(fractions, length))
+
+    def correlate(fixed: Tensor, moving: Tensor) -> Tensor:
+        """sum_i conj(fixed_i) moving_(i + shift), for every shift in increasing order."""
+        return ifft(fft(fixed, length).conj() * fft(moving))[..., lags].mT.flatten(-2)
+
+    product = correlate(a, weights * b)
+    norms = (
+        correlate(_power(a), weights).real
+        * correlate(weights.new_ones(n), weights * _power(b)).real
+    )
+    score = (product.abs() if phase else product.real) * norms.rsqrt()
+
+    # Fit a parabola to each local maximum within reach, and keep the highest.
+    shifts = (lags + fractions).T.flatten()[1:-1]
+    before, here, after = score[:, :-2], score[:, 1:-1], score[:, 2:]
+    slope, bend = (after - before) / 2, 2 * here - before - after
+    vertex = (slope / bend.clamp(min=torch.finfo(bend.dtype).tiny)).clamp(-1, 1)
+    best = (shifts + vertex / _SUBSTEPS).clamp(-reach, reach)
+    offset = (best - shifts) * _SUBSTEPS
+    allowed = torch.where((shifts.abs() <= reach) & here.isfinite(), here, -math.inf)
+    top = here == F.max_pool1d(allowed, 3, stride=1, padding=1)
+    height = torch.where(top, allowed + offset * (slope - offset * bend / 2), -math.inf)
+    return best.gather(1, height.argmax(1, keepdim=True))[:, 0].nan_to_num().double()
+
+
+def _weighted(a: Tensor, b: Tensor, weights: Tensor | float, phase: bool) -> Tensor:
+    product = (weights * a.conj() * b).sum(1)
+    norms = (weights * _power(a)).sum(1) * (weights * _power(b)).sum(1)
+    return (product.abs() if phase else product.real) * torch.where(norms == 0, 0, norms.rsqrt())
+
+
+def _rescale(rows: Tensor) -> Tensor:
+    """complex128 rows of size one, whose squares neither overflow nor vanish."""
+    parts = torch.view_as_real(rows.to(torch.complex128).resolve_conj())
+    size = parts.abs().amax((1, 2), keepdim=True)
+    return torch.view_as_complex(parts / torch.where(size == 0, 1, size))
+
+
+def _power(values: Tensor) -> Tensor:
+    return values.real.square().addcmul_(values.imag, values.imag)
+
+
+def _inside(times: Tensor, n: int) -> Tensor:
+    """1 from sample 0 to sample n - 1, falling to 0 within one sample outside."""
+    return torch.minimum(times + 1, n - times).clamp(0, 1)
+
+
+def _ramp(shift: Tensor, length: int) -> Tensor:
+    """The spectrum of an advance by (..., 1) `shift` samples."""
+    angle = shift * (2 * math.pi * fftfreq(length, dtype=shift.dtype, device=shift.device))
+    sine = angle.sin()
+    sine[..., length // 2] = 0  # the Nyquist frequency has no sign
+    return torch.complex(angle.cos(), sine)
+
+
+def _continue(rows: Tensor, margin: int) -> Tensor:
+    """One period of a smooth series that begins with `rows`, with `margin` samples on each side."""
+    n = rows.shape[1]
+    predictor = _predictor(min(n, _EDGE)).to(rows)
+    after = rows[:, -_EDGE:] @ predictor
+    before = rows[:, :_EDGE] @ predictor.flip(0, 1)
+    length = math.ceil((n + 2 * max(margin, _EDGE)) / _FFT_MULTIPLE) * _FFT_MULTIPLE
+    return torch.cat([rows, F.pad(after, (0, length - n - 2 * _EDGE)), before], 1)
+
+
+@cache
+def _predictor(known: int) -> Tensor:
+    """The (known, _EDGE) matrix that maps a series' last samples to its continuation."""
+    times = torch.arange(known + _EDGE, dtype=torch.float64) / _CORRELATION
+    covariance = torch.exp(-((times[:known, None] - times) ** 2) / 2)
+    noisy = covariance[:, :known] + _WHITE_SHARE * torch.eye(known, dtype=torch.float64)
+    predictor: Tensor = torch.linalg.solve(noisy, covariance[:, known:])
+    return predictor
