@@ -1,0 +1,130 @@
+// A decoding step's attention: one query per head against a cache of keys and values.
+//
+// Keys are stored [kLanes keys][16][lane] and values [key][16], in float16 under Mixed, so both
+// products broadcast one number against a vector. A long cache is bound by reading it from L2 and
+// L3. A short one is bound by the latency of its reductions, so heads run side by side.
+#pragma once
+
+#include "cpu/linear.h"
+
+namespace gwk::GWK_ISA {
+
+// One waveform's cache for one attention layer.
+template <class P>
+class Cache {
+ public:
+  using Cached = typename P::Cached;
+
+  static size_t size(int heads, int capacity) { return size_t{2} * heads * half(capacity); }
+  Cache(Cached* data, int heads, int capacity)
+      : data_(data), heads_(heads), half_(half(capacity)) {}
+
+  // `kv` holds every head's key, then every head's value.
+  void append(int position, const float* kv) {
+    for (int c = 0; c < heads_ * kHeadSize; c += kLanes) {
+      Cached key[kLanes];
+      narrow(key, load(kv + c));
+      Cached* column = key_tile(c, position) + position % kLanes;
+      unroll<kLanes>([&](auto i) GWK_LAMBDA { column[i * kLanes] = key[i]; });
+      narrow(value(c, position), load(kv + heads_ * kHeadSize + c));
+    }
+  }
+
+  // The same for `count` rows, which are read up to a multiple of kLanes, as `first` is.
+  void fill(int first, int count, Rows kv) {
+    for (int c = 0; c < heads_ * kHeadSize; c += kLanes) {
+      for (int row = 0; row < count; row += kLanes) {
+        Floats tile[kLanes];
+        unroll<kLanes>([&](auto r) GWK_LAMBDA { tile[r] = load(kv[row + r] + c); });
+        transpose(tile);
+        Cached* keys = key_tile(c, first + row);
+        unroll<kLanes>([&](auto i) GWK_LAMBDA { narrow(keys + i * kLanes, tile[i]); });
+      }
+      for (int row = 0; row < count; ++row) {
+        narrow(value(c, first + row), load(kv[row] + heads_ * kHeadSize + c));
+      }
+    }
+  }
+
+  static constexpr int kTogether = kRegisters == 32 ? 6 : 3;
+
+  // Heads [first, first + count) over `keys` keys. `query` and `out` hold all heads, and `scores`
+  // has room for kTogether padded rows.
+  void attend(int first, int count, int keys, const float* query, float* scores, float* out) const {
+    const int per_pass = ceil_div(count, ceil_div(count, kTogether));
+    for (int head = first; head < first + count; head += per_pass) {
+      with_constant<kTogether>(std::min(per_pass, first + count - head), [&](auto heads) {
+        attend<heads>(head * kHeadSize, keys, query, scores, out);
+      });
+    }
+  }
+
+ private:
+  static int half(int capacity) { return round_up(capacity, kLanes) * kHeadSize; }
+  Cached* head(int column) const { return data_ + int64_t{2} * (column / kHeadSize) * half_; }
+  Cached* key_tile(int column, int key) const {
+    return head(column) + key / kLanes * kLanes * kHeadSize + column % kHeadSize * kLanes;
+  }
+  Cached* value(int column, int key) const {
+    return head(column) + half_ + key * kHeadSize + column % kHeadSize;
+  }
+
+  template <int H>
+  __attribute__((noinline)) void attend(int column, int keys, const float* query, float* scores,
+                                        float* out) const {
+    const Cached* cached[H];
+    Floats top[H], sum[H] = {};
+    unroll<H>([&](auto h) GWK_LAMBDA {
+      cached[h] = head(column + h * kHeadSize);
+      top[h] = splat(-kInfinity);
+    });
+    query += column;
+    for (int64_t key = 0; key < keys; key += kLanes) {
+      Floats score[H] = {};
+#pragma GCC unroll 2
+      for (int64_t d = 0; d < kHeadSize; ++d) {
+        unroll<H>([&](auto h) GWK_LAMBDA {
+          score[h] += query[h * kHeadSize + d] * widen(cached[h] + key * kHeadSize + d * kLanes);
+        });
+      }
+      const Ints valid = first_lanes(keys - key);
+      unroll<H>([&](auto h) GWK_LAMBDA {
+        score[h] = valid ? score[h] : splat(-kInfinity);
+        store(scores + key * H + h * kLanes, score[h]);
+        top[h] = max(top[h], score[h]);
+      });
+    }
+    unroll<H>([&](auto h) GWK_LAMBDA { top[h] = max_lanes(top[h]); });
+    for (int64_t key = 0; key < keys; key += kLanes) {
+      unroll<H>([&](auto h) GWK_LAMBDA {
+        float* const at = scores + key * H + h * kLanes;
+        const Floats weight = exp2<P::kExpDegree>(load(at) - top[h]);
+        store(at, weight);
+        sum[h] += weight;
+      });
+    }
+    Floats mixed[H][kHeadVectors] = {};
+    const int64_t values = half_;
+    for (int64_t key = 0; key < keys; key += kLanes) {
+      const int64_t count = std::min<int64_t>(kLanes, keys - key);
+      for (int64_t lane = 0; lane < count; ++lane) {
+        unroll<H * kHeadVectors>([&](auto i) GWK_LAMBDA {
+          constexpr int h = i / kHeadVectors, v = i % kHeadVectors;
+          mixed[h][v] += scores[key * H + h * kLanes + lane] *
+                         widen(cached[h] + values + (key + lane) * kHeadSize + v * kLanes);
+        });
+      }
+    }
+    unroll<H>([&](auto h) GWK_LAMBDA {
+      const float share = 1 / sum_lanes(sum[h])[0];
+      unroll<kHeadVectors>([&](auto v) GWK_LAMBDA {
+        store(out + column + h * kHeadSize + v * kLanes, mixed[h][v] * share);
+      });
+    });
+  }
+
+  Cached* data_;
+  int heads_, half_;
+};
+
+}  // namespace gwk::GWK_ISA

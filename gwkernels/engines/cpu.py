@@ -1,0 +1,85 @@
+"""The native CPU engine: the frame, the encoder and the decoding loop in C++ (csrc/cpu)."""
+
+import os
+import threading
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gwkernels.engines.base import Prediction
+from gwkernels.engines.packing import pack
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.model.config import FRAME_WINDOW, NORM_EPS
+from gwkernels.native import load_extension
+from gwkernels.ops import frame
+
+TOKENS_PER_THREAD = 60_000
+"""A call into C++ covers this much, under half a second, so that Ctrl-C is answered."""
+
+
+class CpuEngine:
+    backend = "native"
+    device = torch.device("cpu")
+
+    def __init__(self, checkpoint: Checkpoint, precision: str | None) -> None:
+        extension = load_extension("cpu")
+        available = extension.instruction_sets()
+        self.instruction_set: str = os.environ.get("GWKERNELS_ISA") or available[0]
+        if self.instruction_set not in available:
+            raise ValueError(
+                f"GWKERNELS_ISA is {self.instruction_set!r}, but this processor runs {available}"
+            )
+        # The portable build has no int16 product instruction, so there float32 is the faster.
+        self.precision = precision or ("float32" if self.instruction_set == "portable" else "mixed")
+        self._config = checkpoint.config
+        arrays = pack(checkpoint) | {"anchor": torch.view_as_real(frame.anchor_weights()).float()}
+        fields = asdict(checkpoint.config) | {
+            "fold_encoder": "encoder_qkv.table" in arrays,
+            "fold_decoder": "decoder_qkv.table" in arrays,
+            "norm_eps": NORM_EPS,
+            "frame_window": FRAME_WINDOW,
+            "anchor_window": frame.ANCHOR_WINDOW,
+            "linear_tolerance": frame.LINEAR_TOLERANCE,
+            "null_cross": frame.NULL_CROSS,
+        }
+        self._kernels = extension.Engine(
+            self.instruction_set,
+            self.precision == "mixed",
+            fields,
+            {name: x.numpy() for name, x in arrays.items()},
+        )
+        self._local = threading.local()
+
+    @property
+    def description(self) -> str:
+        threads = torch.get_num_threads()
+        count = "1 thread" if threads == 1 else f"{threads} threads"
+        return f"native, cpu ({self.instruction_set}, {count}), {self.precision}"
+
+    @property
+    def rows_per_call(self) -> int:
+        return torch.get_num_threads() * max(1, TOKENS_PER_THREAD // self._config.encoder_tokens)
+
+    def __call__(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
+        rows, prefix = inspiral.numpy(force=True), known.numpy(force=True)
+        forecast = np.empty((len(rows), steps), rows.dtype)
+        pooled = np.empty((len(rows), self._config.width), np.float32)
+        threads, per_call = torch.get_num_threads(), self.rows_per_call
+        scratch = self._scratch(threads)
+        for first in range(0, len(rows), per_call):
+            part = slice(first, first + per_call)
+            self._kernels.forecast(
+                rows[part], prefix[part], forecast[part], pooled[part], scratch, threads
+            )
+        result = Prediction(torch.from_numpy(forecast), torch.from_numpy(pooled))
+        return result if inspiral.is_cpu else Prediction(*(x.to(inspiral.device) for x in result))
+
+    def _scratch(self, threads: int) -> NDArray[np.uint8]:
+        """The calling thread's own, kept between calls."""
+        size = self._kernels.scratch_bytes(threads)
+        if len(getattr(self._local, "scratch", ())) < size:
+            self._local.scratch = np.empty(size, np.uint8)
+        return self._local.scratch
