@@ -48,10 +48,11 @@ class Frame:
     @classmethod
     def of(cls, inspiral: Tensor) -> "Frame":
         """Measure (B, n) real or complex rows, with n >= 500."""
-        tail = inspiral[:, -FRAME_WINDOW:].to(torch.complex128)
-        size = torch.view_as_real(tail).abs().amax((1, 2))[:, None]
-        tail = tail / size  # so that no amplitude overflows or vanishes when squared
-        power = torch.view_as_real(tail).square().sum((1, 2))[:, None]
+        tail = inspiral[:, -FRAME_WINDOW:].to(torch.complex128, copy=True)
+        parts = torch.view_as_real(tail).flatten(1)
+        size = torch.maximum(parts.amax(1, keepdim=True), -parts.amin(1, keepdim=True))
+        parts /= size  # so that no amplitude overflows or vanishes when squared
+        power = torch.linalg.vector_norm(parts, dim=1, keepdim=True).square()
         square = (tail * tail).sum(1, keepdim=True)
         linear = square.abs() >= (1 - LINEAR_TOLERANCE) * power
         line = square.sgn().sqrt()
@@ -69,14 +70,20 @@ class Frame:
         scale = 1 + _nan_unless_finite(inspiral).double()
         never = torch.zeros_like(scale, dtype=torch.bool)
         cross = inspiral.imag if inspiral.is_complex() else inspiral
-        return cls(scale, never, scale, never, cross.abs().amax(1) <= NULL_CROSS)
+        return cls(scale, never, scale + 0j, never, cross.abs().amax(1) <= NULL_CROSS)
 
     def remove(self, strain: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """(B, m) strain -> (B, m, channels) samples for the network."""
         if not strain.is_complex():
             return (strain / self.scale).to(dtype)[..., None]
-        aligned = _align(strain.to(torch.complex128), self.mirrored, self.line, self.linear)
-        return torch.view_as_real(aligned * self.scale.reciprocal()).to(dtype)
+        # The whole map is z -> direct z + mirror conj(z), read off from what it does to 1 and i.
+        one = torch.ones_like(self.line)
+        of_one, of_i = (
+            _align(z, self.mirrored, self.line, self.linear) / self.scale for z in (one, 1j * one)
+        )
+        working = torch.promote_types(strain.dtype, dtype)
+        direct, mirror = (((of_one + sign * of_i) / 2).to(working) for sign in (-1j, 1j))
+        return torch.view_as_real(torch.addcmul(strain * direct, strain.conj(), mirror)).to(dtype)
 
     def restore(self, samples: Tensor) -> Tensor:
         """(B, m, channels) samples -> (B, m) strain in float64 or complex128."""
@@ -98,4 +105,4 @@ def _align(strain: Tensor, mirrored: Tensor, line: Tensor, linear: Tensor) -> Te
 
 def _nan_unless_finite(rows: Tensor) -> Tensor:
     """(B, 1): zero, or NaN where a row holds a NaN or an infinity."""
-    return (rows * 0).sum(1, keepdim=True).abs()
+    return rows.sum(1, keepdim=True).abs() * 0
