@@ -1,0 +1,119 @@
+"""The same weights in stock PyTorch at its best: SDPA, a static KV cache, no work done twice."""
+
+import torch
+import torch.nn.functional as F
+
+from gwkernels.model.config import HEAD_SIZE
+from gwkernels.ops import REFERENCE
+from gwkernels.ops.frame import Frame
+
+
+class Peer:
+    """Strain in, strain out, in chunks. A subclass supplies `network`."""
+
+    def __init__(self, checkpoint, chunk):
+        self.config, self.chunk = checkpoint.config, chunk
+
+    def network(self, samples, edge_on):
+        """(B, n, channels) -> (B, horizon, channels). `edge_on` is None when no row is."""
+        raise NotImplementedError
+
+    def map(self, work, chunks):
+        return list(map(work, chunks))
+
+    def __call__(self, inspiral):
+        split = self.config.channels == 1
+        rows = torch.cat([inspiral.real, inspiral.imag]) if split else inspiral
+        forecast = torch.cat(self.map(self._chunk, rows.split(self.chunk)))
+        return torch.complex(*forecast.chunk(2)) if split else forecast
+
+    @torch.inference_mode()
+    def _chunk(self, rows):
+        frame = Frame.of(rows) if self.config.frame else Frame.identity(rows)
+        branch = frame.edge_on if self.config.edge_on_branch and frame.edge_on.any() else None
+        samples = self.network(frame.remove(rows), branch)
+        return frame.restore(samples[:, : self.config.horizon]).to(rows.dtype)
+
+
+def by_head(x, parts):
+    """(B, T, parts * heads * 16) -> (parts, B, heads, T, 16)."""
+    return x.unflatten(2, (parts, -1, HEAD_SIZE)).permute(2, 0, 3, 1, 4)
+
+
+def attend_by_matmul(query, key, value, attn_mask=None):
+    """For one query, two products can beat SDPA."""
+    scores = query @ key.mT * HEAD_SIZE**-0.5
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, -torch.inf)
+    return scores.softmax(-1) @ value
+
+
+def close(block, tokens, mixed):
+    return block.norm(tokens + block.out(mixed.transpose(1, 2).flatten(2)))
+
+
+class Stock(Peer):
+    """`attend` is the decoder's attention. With `compiled`, both halves go through Inductor."""
+
+    def __init__(
+        self,
+        checkpoint,
+        chunk,
+        dtype=torch.float32,
+        attend=F.scaled_dot_product_attention,
+        compiled=False,
+        device="cpu",
+    ):
+        super().__init__(checkpoint, chunk)
+        self.model = checkpoint.build(REFERENCE).to(device, dtype).requires_grad_(False)
+        self.dtype, self.attend, self.compiled = dtype, attend, compiled
+        self.positions = torch.arange(self.config.decoder_tokens, device=device)[:, None]
+        if compiled:
+            self.prefill = torch.compile(self.prefill, dynamic=False)
+            self.step = torch.compile(self.step, dynamic=False)
+
+    def network(self, samples, edge_on):
+        config, samples = self.config, samples.to(self.dtype)
+        memory = self.prefill(samples, edge_on)
+        shape = (2, len(samples), config.heads, config.decoder_tokens, HEAD_SIZE)
+        caches = [samples.new_zeros(shape) for _ in memory]
+        tokens = [samples[:, -config.decoder_patch :].contiguous()]
+        for step, position in enumerate(self.positions):
+            # Compiled code needs fixed shapes, so it masks the cache. Eager code slices it.
+            length = None if self.compiled else step + 1
+            tokens.append(self.step(tokens[-1], position, length, caches, memory, edge_on))
+        return torch.cat(tokens[1:], 1)
+
+    def prefill(self, samples, edge_on):
+        tokens = self.model.encoder_embedding(samples)
+        for layer in self.model.encoder:
+            tokens = layer(tokens, edge_on)
+        blocks = (layer.cross_attention for layer in self.model.decoder)
+        return [by_head(block.kv(tokens), 2).contiguous() for block in blocks]
+
+    def step(self, samples, position, length, caches, memory, edge_on):
+        tokens = self.model.decoder_embedding(samples, position)
+        mask = None if length else self.positions.T <= position
+        for layer, cache, encoded in zip(self.model.decoder, caches, memory, strict=True):
+            own, cross = layer.self_attention, layer.cross_attention
+            qkv = by_head(own.qkv(tokens), 3)
+            cache[:, :, :, position] = qkv[1:]
+            tokens = close(own, tokens, self.attend(qkv[0], *cache[..., :length, :], mask))
+            query = by_head(cross.query(tokens), 1)[0]
+            tokens = layer.feed_forward(close(cross, tokens, self.attend(query, *encoded)), edge_on)
+        return self.model.head(tokens, edge_on)
+
+
+class PapersLoop(Peer):
+    """The papers' way: the encoder once, then the whole decoder again at every step."""
+
+    def __init__(self, checkpoint):
+        super().__init__(checkpoint, chunk=1)
+        self.model = checkpoint.build(REFERENCE)
+
+    def network(self, samples, edge_on):
+        patch, memory = self.config.decoder_patch, self.model.encode(samples, edge_on)
+        known = samples[:, -patch:]
+        for _ in range(self.config.decoder_tokens):
+            known = torch.cat([known, self.model.decode(known, memory, edge_on)[:, -patch:]], 1)
+        return known[:, patch:]
