@@ -45,15 +45,15 @@ def time_axis(start: float = DEFAULT_START, end: float = DEFAULT_END) -> NDArray
 
 
 def stencil(
-    nodes: NDArray[np.float64], times: NDArray[np.floating]
+    nodes: NDArray[np.float64], times: NDArray[np.floating], taps: int = TAPS
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Return the node indices and cubic Lagrange weights, each (TAPS, *times.shape), that interpolate to `times`."""
-    first = np.clip(np.searchsorted(nodes, times) - TAPS // 2, 0, len(nodes) - TAPS)
-    indices = np.add.outer(np.arange(TAPS), first)
+    """The node indices and Lagrange weights that interpolate to `times`: (taps, *times.shape)."""
+    first = np.clip(np.searchsorted(nodes, times) - taps // 2, 0, len(nodes) - taps)
+    indices = np.add.outer(np.arange(taps), first)
     distances = times - nodes[indices]
     weights = np.ones_like(distances)
-    for tap in range(TAPS):
-        for other in range(TAPS):
+    for tap in range(taps):
+        for other in range(taps):
             if other != tap:
                 weights[tap] *= distances[other] / (distances[other] - distances[tap])
     return indices, weights
