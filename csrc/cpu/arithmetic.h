@@ -24,6 +24,13 @@ struct Float32 {
   static GWK_INLINE void put(Word* row, int index, Floats v) { store(row + index, v); }
   // One word per lane, from that lane of kPerWord vectors.
   static GWK_INLINE Words interleave(const Floats (&v)[kPerWord]) { return v[0]; }
+
+  // Each lane's sum of the non-negative numbers in some words.
+  struct Total {
+    Floats sum = {};
+    GWK_INLINE void add(Words words) { sum += words; }
+    GWK_INLINE Floats get() const { return sum; }
+  };
 };
 
 struct Mixed {
@@ -39,6 +46,13 @@ struct Mixed {
   static GWK_INLINE Words interleave(const Floats (&v)[kPerWord]) {
     return pair(round_to_ints(v[0]), round_to_ints(v[1]));
   }
+
+  // By shifts and additions, which leave the multiply pipes to the products.
+  struct Total {
+    Unsigneds whole = {}, high = {};
+    GWK_INLINE void add(Words words) { whole += (Unsigneds)words, high += (Unsigneds)words >> 16; }
+    GWK_INLINE Floats get() const { return to_floats((Ints)(whole - (high << 16) + high)); }
+  };
 };
 
 // What to multiply by so that `size` becomes `limit`, and what undoes that.
@@ -60,21 +74,23 @@ struct Strided {
   int outer, inner;
 };
 
-// sums[r][v] = sum over k < depth of a(r, k), broadcast, times the vector at b(v, k).
-template <class Word, class Words, int Rows, int Vectors>
-GWK_INLINE void multiply_tile(Strided<Word> a, Strided<Word> b, int depth,
-                              Words (&sums)[Rows][Vectors]) {
+// sums[r][v] = sum over k < depth of a(r, k), broadcast, times the vector b(v, k).
+template <class Word, class Words, int Rows, int Vectors, class B>
+GWK_INLINE void multiply_tile(Strided<Word> a, B b, int depth, Words (&sums)[Rows][Vectors]) {
   unroll<Rows * Vectors>([&](auto i) GWK_LAMBDA { sums[i / Vectors][i % Vectors] = Words{}; });
 #pragma GCC unroll 1
   for (int64_t k = 0; k < depth; ++k) {
     Words columns[Vectors];
-    unroll<Vectors>([&](auto v) GWK_LAMBDA {
-      columns[v] = load<Words>(b.data + int64_t{v} * b.outer + k * b.inner);
-    });
+    unroll<Vectors>([&](auto v) GWK_LAMBDA { columns[v] = b(v, k); });
     unroll<Rows>([&](auto r) GWK_LAMBDA {
-      const Words word = splat(load<Word>(a.data + int64_t{r} * a.outer + k * a.inner));
-      unroll<Vectors>([&](auto v)
-                          GWK_LAMBDA { sums[r][v] = multiply_add(word, columns[v], sums[r][v]); });
+      const Word* word = a.data + int64_t{r} * a.outer + k * a.inner;
+      if constexpr (Vectors == 1) {
+        sums[r][0] = multiply_add(word, columns[0], sums[r][0]);
+      } else {
+        const Words each = splat(load<Word>(word));
+        unroll<Vectors>(
+            [&](auto v) GWK_LAMBDA { sums[r][v] = multiply_add(each, columns[v], sums[r][v]); });
+      }
     });
   }
 }

@@ -103,22 +103,31 @@ class Cache {
         sum[h] += weight;
       });
     }
-    Floats mixed[H][kHeadVectors] = {};
-    const int64_t values = half_;
+    constexpr int kChains = H * kHeadVectors > 4   ? 1
+                            : H * kHeadVectors > 2 ? 2
+                                                   : 4;  // of additions
+    Floats mixed[kChains][H][kHeadVectors] = {};
+    unroll<H>([&](auto h) GWK_LAMBDA { cached[h] += half_; });
     for (int64_t key = 0; key < keys; key += kLanes) {
-      const int64_t count = std::min<int64_t>(kLanes, keys - key);
-      for (int64_t lane = 0; lane < count; ++lane) {
-        unroll<H * kHeadVectors>([&](auto i) GWK_LAMBDA {
-          constexpr int h = i / kHeadVectors, v = i % kHeadVectors;
-          mixed[h][v] += scores[key * H + h * kLanes + lane] *
-                         widen(cached[h] + values + (key + lane) * kHeadSize + v * kLanes);
+      const auto add = [&](int64_t lane, auto chains) GWK_LAMBDA {
+        unroll<chains * H * kHeadVectors>([&](auto i) GWK_LAMBDA {
+          constexpr int c = i / (H * kHeadVectors), h = i / kHeadVectors % H, v = i % kHeadVectors;
+          mixed[c][h][v] += scores[key * H + h * kLanes + lane + c] *
+                            widen(cached[h] + (key + lane + c) * kHeadSize + v * kLanes);
         });
-      }
+      };
+      const int64_t count = std::min<int64_t>(kLanes, keys - key);
+      int64_t lane = 0;
+      for (; lane + kChains <= count; lane += kChains)
+        add(lane, std::integral_constant<int, kChains>{});
+      for (; lane < count; ++lane) add(lane, std::integral_constant<int, 1>{});
     }
     unroll<H>([&](auto h) GWK_LAMBDA {
       const float share = 1 / sum_lanes(sum[h])[0];
       unroll<kHeadVectors>([&](auto v) GWK_LAMBDA {
-        store(out + column + h * kHeadSize + v * kLanes, mixed[h][v] * share);
+        Floats total = mixed[0][h][v];
+        unroll<kChains - 1>([&](auto c) GWK_LAMBDA { total += mixed[c + 1][h][v]; });
+        store(out + column + h * kHeadSize + v * kLanes, total * share);
       });
     });
   }

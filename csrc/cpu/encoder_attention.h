@@ -1,13 +1,15 @@
-// The encoder's attention: softmax2(Q K^T) V for heads of 16, by blocks of 64 tokens.
+// The encoder's attention: softmax2(Q K^T) V for heads of 16, by blocks of 128 tokens.
 //
 // Queries lie across the lanes, so the maximum and the sum of a softmax are plain vector
-// operations. For each block of keys there are three passes over an L1-sized tile: the scores and
-// their maximum, the weights 2^(score - that maximum), and the weighted values, merged into a
-// running softmax. The multiply pipes are the bound: per vector of scores in Mixed, 8 + 8 products
-// and 4 for exp2.
+// operations. A block of keys takes two passes over a tile that stays in L1. The first finds the
+// scores and their maximum. The second turns them into weights, 2^(score - that maximum), and sums
+// the values, which are then merged into a running softmax. The multiply pipes are the bound: in
+// Mixed, a vector of scores takes 8 + 8 products, and its exp2 runs beside them in 16-bit fixed
+// point.
 //
-// In Mixed each block of Q, K and V has its own scale, and the weights are relative to their own
-// block's maximum, so precision does not depend on the size of the logits or the number of keys.
+// In Mixed each block of Q, K and V has its own scale, and weights are relative to their own
+// block's maximum, so nothing overflows, whatever the logits, and no error grows with the number of
+// keys.
 #pragma once
 
 #include <algorithm>
@@ -16,12 +18,11 @@
 
 namespace gwk::GWK_ISA {
 
-constexpr int kBlock = 64;
-constexpr float kQueryKeyLimit = 11584;  // 16 * limit^2 < 2^31
-constexpr float kValueLimit = 4000;      // 64 * limit * 2^kWeightBits < 2^31
-constexpr float kWeightBits = 13;
+constexpr int kBlock = 128;
+constexpr float kQueryKeyLimit = 11584;   // 16 * limit^2 < 2^31
+constexpr float kValueSumLimit = 262000;  // (limit + kBlock / 2) * kFixedOne < 2^31
 constexpr int kQueryVectors = 2, kQueries = kQueryVectors * kLanes;
-constexpr int kAttentionRows = kRegisters / 4;  // keys, or columns of V, in a register tile
+constexpr int kTileKeys = kRegisters / 4, kTileColumns = kRegisters / 2;
 
 // One head's Q, K and V for one block of tokens.
 template <class P>
@@ -36,8 +37,12 @@ struct alignas(kAlignment) HeadBlock {
 
   // The first `count` rows hold the tokens. Rows up to the next multiple of kQueries are zero.
   void assign(Rows q, Rows k, Rows v, int count) {
-    const Scale sq = scale(q, count, kQueryKeyLimit), sk = scale(k, count, kQueryKeyLimit);
-    const Scale sv = scale(v, count, kValueLimit);
+    const Scale sq = power_of_two(scale_to<P>(kQueryKeyLimit, largest(q, count)));
+    const Scale sk = power_of_two(scale_to<P>(kQueryKeyLimit, largest(k, count)));
+    // Scaled by its largest sum down a column, which must also keep each element within int16.
+    const Floats column_sums = fold(v, count, [](Floats a, Floats b) { return a + b; });
+    const Scale sv =
+        scale_to<P>(kValueSumLimit, std::max(max_lanes(column_sums)[0], 8 * largest(v, count)));
     query_scale = sq.out, key_scale = sk.out, value_scale = sv.out;
     for (int c = 0; c < kHeadSize; c += kLanes) {
       for (int first = 0; first < round_up(count, kQueries); first += kLanes) {
@@ -65,14 +70,30 @@ struct alignas(kAlignment) HeadBlock {
   }
 
  private:
-  static GWK_INLINE Scale scale(Rows rows, int count, float limit) {
-    Floats largest[2] = {};
-    for (int r = 0; r < count; r += 2) {
-      unroll<2 * kHeadVectors>([&](auto i) GWK_LAMBDA {
-        largest[i % 2] = max(largest[i % 2], abs(load(rows[r + i % 2] + i / 2 * kLanes)));
-      });
+  // Scores then become fixed-point numbers by a shift.
+  static Scale power_of_two(Scale scale) {
+    constexpr int32_t kExponentBits = 0x7F800000;
+    const float in = std::bit_cast<float>(std::bit_cast<int32_t>(scale.in) & kExponentBits);
+    return {in, 1 / in};
+  }
+
+  // Combines the magnitudes down each column, and takes the largest of a head's vectors.
+  template <class Combine>
+  static GWK_INLINE Floats fold(Rows rows, int count, Combine combine) {
+    Floats result = {};
+    for (int c = 0; c < kHeadSize; c += kLanes) {
+      Floats even = {}, odd = {};
+      for (int r = 0; r < count; r += 2) {
+        even = combine(even, abs(load(rows[r] + c)));
+        odd = combine(odd, abs(load(rows[r + 1] + c)));
+      }
+      result = max(result, combine(even, odd));
     }
-    return scale_to<P>(limit, max_lanes(max(largest[0], largest[1]))[0]);
+    return result;
+  }
+
+  static GWK_INLINE float largest(Rows rows, int count) {
+    return max_lanes(fold(rows, count, [](Floats a, Floats b) { return max(a, b); }))[0];
   }
 };
 
@@ -81,7 +102,7 @@ template <class P>
 class RunningSoftmax {
  public:
   RunningSoftmax(const HeadBlock<P>& block, int first_query)
-      : queries_{&block.queries[0][first_query], kLanes, kBlock}, query_scale_(block.query_scale) {
+      : queries_(&block.queries[0][first_query]), query_scale_(block.query_scale) {
     for (Floats& top : top_) top = splat(-0x1p120f);
   }
 
@@ -89,24 +110,42 @@ class RunningSoftmax {
     const float scale = query_scale_ * block.key_scale;
     Words top[kQueryVectors];
     score(block, keys, top);
-    Floats block_sum[kQueryVectors], keep[kQueryVectors], gain[kQueryVectors];
-    weigh(keys, scale, top, block_sum);
-    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
-      const Floats block_top = to_floats(top[v]) * scale, new_top = max(top_[v], block_top);
-      keep[v] = exp2<5>(top_[v] - new_top);
-      gain[v] = exp2<5>(block_top - new_top);
-      top_[v] = new_top;
-      sum_[v] = sum_[v] * keep[v] + block_sum[v] * gain[v];
-      gain[v] *= block.value_scale;
-    });
-    for (int c = 0; c < kHeadSize; c += kAttentionRows) {
-      Words sums[kAttentionRows][kQueryVectors];
-      multiply_tile<Word>({&block.values[0][c], 1, kHeadSize}, {weights_[0], kLanes, kQueries},
-                          ceil_div(keys, P::kPerWord), sums);
-      unroll<kAttentionRows * kQueryVectors>([&](auto i) GWK_LAMBDA {
-        constexpr int r = i / kQueryVectors, v = i % kQueryVectors;
-        mixed_[c + r][v] = mixed_[c + r][v] * keep[v] + to_floats(sums[r][v]) * gain[v];
+    for (int v = 0; v < kQueryVectors; ++v) {
+      const Floats block_top = to_floats(top[v]) * scale;
+      // The side with the lower maximum shrinks.
+      const Floats shrink = exp2<5>(-abs(block_top - top_[v]));
+      const Ints higher = block_top > top_[v];
+      const Floats keep = higher ? shrink : splat(1.0f), gain = higher ? splat(1.0f) : shrink;
+      top_[v] = max(top_[v], block_top);
+
+      const auto mix = [&](int first, auto weight) GWK_LAMBDA {
+        Words sums[kTileColumns][1];
+        multiply_tile<Word>({&block.values[0][first], 1, kHeadSize}, weight,
+                            ceil_div(keys, P::kPerWord), sums);
+        const Floats value_gain = gain * block.value_scale;
+        unroll<kTileColumns>([&](auto c) GWK_LAMBDA {
+          mixed_[first + c][v] = mixed_[first + c][v] * keep + to_floats(sums[c][0]) * value_gain;
+        });
+      };
+      // An odd key shares its word with one of zero value and known weight.
+      const float filler = keys % P::kPerWord * kFixedOne;
+      scores_[v][keys] = top[v];
+      typename P::Total total;
+      const auto gap = gaps(scores_[v], keys, top[v], scale);
+      // A weight is a long chain of operations, so its two stages run ahead of its use.
+      Words next_weight = weigh(gap(0));
+      auto next_gap = gap(1);
+      mix(0, [&](int, int64_t word) GWK_LAMBDA {
+        const Words weight = std::exchange(next_weight, weigh(next_gap));
+        next_gap = gap(word + 2);
+        total.add(weight);
+        if constexpr (kTileColumns < kHeadSize) scores_[v][word] = weight;
+        return weight;
       });
+      for (int first = kTileColumns; first < kHeadSize; first += kTileColumns) {
+        mix(first, [&](int, int64_t word) GWK_LAMBDA { return scores_[v][word]; });
+      }
+      sum_[v] = sum_[v] * keep + (total.get() - filler) * gain;
     }
   }
 
@@ -130,64 +169,68 @@ class RunningSoftmax {
 
   GWK_INLINE void score(const HeadBlock<P>& block, int keys, Words (&top)[kQueryVectors]) {
     for (Words& each : top) each = splat(std::numeric_limits<Word>::lowest());
+    const Word* const queries = queries_;
+    const auto query = [&](int v, int64_t k)
+                           GWK_LAMBDA { return load<Words>(queries + k * kBlock + v * kLanes); };
     const auto tile = [&](int first, auto count) GWK_LAMBDA {
       Words sums[count][kQueryVectors];
-      multiply_tile<Word>({block.keys[first], kDepth, 1}, queries_, kDepth, sums);
+      multiply_tile<Word>({block.keys[first], kDepth, 1}, query, kDepth, sums);
       unroll<count * kQueryVectors>([&](auto i) GWK_LAMBDA {
         constexpr int r = i / kQueryVectors, v = i % kQueryVectors;
-        scores_[first + r][v] = sums[r][v];
+        scores_[v][first + r] = sums[r][v];
         top[v] = max(top[v], sums[r][v]);
       });
     };
     int first = 0;
-    for (; first + kAttentionRows <= keys; first += kAttentionRows) {
-      tile(first, std::integral_constant<int, kAttentionRows>{});
+    for (; first + kTileKeys <= keys; first += kTileKeys) {
+      tile(first, std::integral_constant<int, kTileKeys>{});
     }
     for (; first < keys; ++first) tile(first, std::integral_constant<int, 1>{});
   }
 
-  GWK_INLINE void weigh(int keys, float scale, const Words (&top)[kQueryVectors],
-                        Floats (&total)[kQueryVectors]) {
-    Floats shift[kQueryVectors];
-    Words sums[kQueryVectors] = {};
-    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
-      shift[v] = (P::kScaled ? kWeightBits : 0) - to_floats(top[v]) * scale;
-    });
-    const Words ones = HeadBlock<P>::interleaved([](int) { return splat(1.0f); });
-    const auto word = [&](int first, int count) GWK_LAMBDA {
-      unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
-        const Words weight = HeadBlock<P>::interleaved([&](int i) GWK_LAMBDA {
-          if (i >= count) return Floats{};
-          const Floats score = to_floats(scores_[first + i][v]);
-          return exp2<P::kExpDegree>((P::kScaled ? score * scale : score) + shift[v]);
-        });
-        store(&weights_[first / P::kPerWord][v * kLanes], weight);
-        sums[v] = multiply_add(weight, ones, sums[v]);
-      });
-    };
-    int first = 0;
-    for (; first + P::kPerWord <= keys; first += P::kPerWord) word(first, P::kPerWord);
-    if (first < keys) word(first, 1);
-    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA { total[v] = to_floats(sums[v]); });
+  static GWK_INLINE Floats weigh(Floats gap) { return exp2<P::kExpDegree>(gap); }
+  static GWK_INLINE Ints weigh(Halves gap) { return (Ints)exp2_falling(gap); }
+
+  // The function from a word's index to how far its keys' scores lie from `top`.
+  static GWK_INLINE auto gaps(Words* scores, int keys, Words top, float scale) {
+    if constexpr (P::kScaled) {
+      const auto gap = [=](int64_t key)
+                           GWK_LAMBDA { return (Unsigneds)top - (Unsigneds)scores[key]; };
+      const int exponent = (std::bit_cast<int32_t>(scale) >> 23) - 127;
+      int shift = std::min(-exponent - kFractionBits, 31);
+      if (shift < 1) [[unlikely]] {  // logits in the thousands: widen the gaps, up to a zero weight
+        const Unsigneds cap = Unsigneds{} + UINT16_MAX;
+        for (int key = 0; key < keys; ++key) {
+          const Unsigneds wider = (gap(key) < cap ? gap(key) : cap) << std::min(1 - shift, 16);
+          scores[key] = (Ints)((Unsigneds)top - wider);
+        }
+        shift = 1;
+      }
+      const Unsigneds shifts = Unsigneds{} + shift;
+      return [=](int64_t word) GWK_LAMBDA {
+        return saturating_pair(gap(2 * word) >> shifts, gap(2 * word + 1) >> shifts);
+      };
+    } else {
+      return [=](int64_t key) GWK_LAMBDA { return scores[key] - top; };
+    }
   }
 
-  Strided<Word> queries_;
+  const Word* queries_;
   float query_scale_;
   Floats top_[kQueryVectors], sum_[kQueryVectors] = {}, mixed_[kHeadSize][kQueryVectors] = {};
-  Words scores_[kBlock][kQueryVectors];
-  alignas(kAlignment) Word weights_[kBlock / P::kPerWord][kQueries];
+  Words scores_[kQueryVectors][kBlock + 4];
 };
 
-// One head's output for the queries of blocks[index], rounded up to kQueries rows.
+// One head's output for `count` queries from `first`, a multiple of kQueries, in whole tiles.
 template <class P>
-__attribute__((noinline)) void attend_block(const HeadBlock<P>* blocks, int tokens, int index,
-                                            Rows out) {
-  for (int first = 0; first < std::min(kBlock, tokens - index * kBlock); first += kQueries) {
-    RunningSoftmax<P> softmax(blocks[index], first);
+__attribute__((noinline)) void attend(const HeadBlock<P>* blocks, int tokens, int first, int count,
+                                      Rows out) {
+  for (int query = first; query < first + count; query += kQueries) {
+    RunningSoftmax<P> softmax(blocks[query / kBlock], query % kBlock);
     for (int key = 0; key < tokens; key += kBlock) {
       softmax.add(blocks[key / kBlock], std::min(kBlock, tokens - key));
     }
-    softmax.finish(out.from(first));
+    softmax.finish(out.from(query - first));
   }
 }
 

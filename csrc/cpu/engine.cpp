@@ -23,7 +23,7 @@ class EngineFor final : public Engine {
   // Threads take groups of rows from a queue. Long rows that are left over are shared by teams.
   void forecast(const Batch& batch, int threads, std::byte* scratch) const override {
     const bool long_rows = is_long(weights_);
-    const int64_t useful = long_rows ? batch.rows * ceil_div(weights_.encoder_tokens, kBlock)
+    const int64_t useful = long_rows ? batch.rows * ceil_div(weights_.encoder_tokens, kQueryRun)
                                      : batch.rows / kShortRowsPerThread;
     threads = std::clamp<int64_t>(useful, 1, threads);
     const int teams = long_rows ? batch.rows % threads : 0;

@@ -132,7 +132,11 @@ class Linear {
   __attribute__((noinline)) void tile(const Operand<P>& in, int row, int first, Rows out,
                                       const Epilogue& epilogue) const {
     typename P::Words sums[R][V];
-    multiply_tile(in.from(row), {strip(first), depth_ * kLanes, kLanes}, depth_, sums);
+    const typename P::Word* strips[V];
+    unroll<V>([&](auto v) GWK_LAMBDA { strips[v] = strip(first + v); });
+    const auto weights = [&](int v, int64_t k)
+                             GWK_LAMBDA { return load<typename P::Words>(strips[v] + k * kLanes); };
+    multiply_tile(in.from(row), weights, depth_, sums);
     const int column = first * kLanes;
     const float *scales = scales_.get() + column, *bias = bias_.get() + column;
     const Rows addend = epilogue.addend;

@@ -1,9 +1,11 @@
 // Vectors of the build's native width. Every intrinsic of the CPU engine is in this file.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #if defined(__AVX2__)
@@ -25,6 +27,8 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Unsigneds = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
 using Doubles = double __attribute__((vector_size(4 * kLanes)));
 
@@ -175,6 +179,18 @@ GWK_INLINE Ints multiply_add(Ints a, Ints b, Ints sum) {
 #endif
 }
 
+// The same with one word, from memory, for every lane of a.
+template <class Word, class V>
+GWK_INLINE V multiply_add(const Word* a, V b, V sum) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Ints>) {
+    asm("vpdpwssd %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(*a), "v"(b));
+    return sum;
+  }
+#endif
+  return multiply_add(splat(load<Word>(a)), b, sum);
+}
+
 // float16 bits to float and back. The portable build has no conversion, and keeps float32.
 #if defined(__AVX512F__)
 using Half = int16_t;
@@ -212,6 +228,75 @@ GWK_INLINE Floats exp2(Floats x) {
   const Floats shifted = x + kRoundingShift;
   const Floats power = polynomial(x - (shifted - kRoundingShift));
   return (Floats)((Ints)power + ((Ints)shifted << 23));
+#endif
+}
+
+// pair(), of values below 2^31 that are first clamped to 16 bits.
+GWK_INLINE Halves saturating_pair(Unsigneds low, Unsigneds high) {
+#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  const Halves packed = (Halves)_mm512_packus_epi32((__m512i)low, (__m512i)high);
+#else
+  const Halves packed = (Halves)_mm256_packus_epi32((__m256i)low, (__m256i)high);
+#endif
+  return shuffle(packed, packed, [](int i) { return i / 8 * 8 + i % 8 / 2 + i % 2 * 4; });
+#else
+  const auto clamp = [](Unsigneds v) { return (Ints)v | ((Ints)v > UINT16_MAX); };
+  return (Halves)pair(clamp(low), clamp(high));
+#endif
+}
+
+GWK_INLINE Halves multiply_high(Halves a, Halves b) {
+#if defined(__AVX512F__)
+  return (Halves)_mm512_mulhi_epu16((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+  return (Halves)_mm256_mulhi_epu16((__m256i)a, (__m256i)b);
+#else
+  const Unsigneds x = (Unsigneds)a, y = (Unsigneds)b;
+  return (Halves)((x & 0xFFFF) * (y & 0xFFFF) >> 16 | ((x >> 16) * (y >> 16) & 0xFFFF0000));
+#endif
+}
+
+constexpr int kFractionBits = 12, kFixedOne = 8190;
+
+// kFixedOne * 2^-x for x in fixed point, on twice as many lanes as floats have. The relative error
+// before the last rounding is 2e-4.
+GWK_INLINE Halves exp2_falling(Halves x) {
+#if defined(__AVX512F__)
+  // The product of three table entries, one for each five bits of x.
+  const auto factor = [x]<int Shift, int One>() GWK_LAMBDA {
+    static constexpr auto kTable = [] {
+      std::array<uint16_t, 32> table;
+      for (int i = 0; i < 32; ++i) {
+        const double y = -0.6931471805599453 * (i << Shift) / (1 << kFractionBits);
+        double power = 0;
+        for (double n = 1, term = 1; n < 60; term *= y / n++) power += term;
+        table[i] = One * power + 0.5;
+      }
+      return table;
+    }();
+    return (Halves)_mm512_permutexvar_epi16((__m512i)(x >> Shift), load<__m512i>(&kTable));
+  };
+  const Halves fine =
+      multiply_high(factor.operator()<6, UINT16_MAX>(), factor.operator()<1, kFixedOne + 1>());
+  return (Halves)_mm512_mulhrs_epi16((__m512i)factor.operator()<11, INT16_MAX>(), (__m512i)fine);
+#else
+  // A cubic for the fraction, then a rounding shift for the whole part.
+  const Halves f = x << (16 - kFractionBits), whole = x >> kFractionBits;
+  const Halves slope = 11321 - multiply_high(f, 3771 - multiply_high(f, Halves{} + 640));
+  const Halves twice = 2 * kFixedOne - 1 - multiply_high(f, slope);
+#if defined(__AVX2__)
+  // There is no such shift, so look up both bytes of 2^(14 - whole) and multiply.
+  constexpr int64_t kPowers = 0x0001020408102040;
+  const auto byte = [whole](int64_t first, int64_t last) GWK_LAMBDA {
+    return (Halves)_mm256_shuffle_epi8(_mm256_setr_epi64x(first, last, first, last),
+                                       (__m256i)whole);
+  };
+  return (Halves)_mm256_mulhrs_epi16((__m256i)twice,
+                                     (__m256i)(byte(kPowers, 0) << 8 | byte(INT64_MIN, kPowers)));
+#else
+  return ((twice >> whole) + 1) >> 1;
+#endif
 #endif
 }
 

@@ -1,6 +1,6 @@
 // One thread's pass over a group of waveforms: the frame, the encoder and the decoding loop.
 //
-// Waveforms are encoded one at a time, by blocks of 64 tokens, and then decoded together, so that a
+// Waveforms are encoded one at a time, by blocks of tokens, and then decoded together, so that a
 // step reads each weight once for the whole group while the group's caches stay in L2.
 //
 // A team of threads can share one waveform. It splits the encoder's blocks and the heads of the
@@ -16,6 +16,7 @@
 namespace gwk::GWK_ISA {
 
 constexpr int kMaxGroup = 12;
+constexpr int kQueryRun = 64;  // tokens that go through attention and feed-forward together
 
 // A model whose encoder spans several blocks has a cache too large to decode in groups.
 template <class P>
@@ -152,29 +153,28 @@ class Worker {
   void encode(int g) {
     const int total = w_.encoder_tokens, blocks = ceil_div(total, kBlock), inner = w_.inner;
     const Rows samples = {inspiral_, config_.encoder_patch * config_.channels};
-    const auto each_block = [&](auto work) {
-      for (int block = team_.rank; block < blocks; block += team_.size) {
-        const int first = block * kBlock;
-        work(block, first, std::min(kBlock, total - first), shared_.tokens.from(first));
+    const auto each_run = [&](int length, auto work) {
+      for (int first = team_.rank * length; first < total; first += team_.size * length) {
+        work(first, std::min(length, total - first), shared_.tokens.from(first));
       }
       team_.barrier();
     };
     for (int index = 0; index < config_.encoder_layers; ++index) {
       const Layer& layer = w_.encoder.layers[index];
-      each_block([&](int block, int first, int rows, Rows tokens) {
+      each_run(kBlock, [&](int first, int rows, Rows tokens) {
         project(w_.encoder, index, samples.from(first), first, 1, tokens, rows);
         std::fill(qkv_[rows], qkv_[round_up(rows, kQueries)], 0);
         for (int head = 0; head < config_.heads; ++head) {
           const auto part = [&](int i) {
             return Rows{qkv_.data + i * inner + head * kHeadSize, qkv_.stride};
           };
-          shared_.blocks[head * blocks + block].assign(part(0), part(1), part(2), rows);
+          shared_.blocks[head * blocks + first / kBlock].assign(part(0), part(1), part(2), rows);
         }
       });
-      each_block([&](int block, int first, int rows, Rows tokens) {
+      each_run(kQueryRun, [&](int first, int rows, Rows tokens) {
         for (int head = 0; head < config_.heads; ++head) {
-          attend_block(shared_.blocks + head * blocks, total, block,
-                       {mixed_.data + head * kHeadSize, inner});
+          attend(shared_.blocks + head * blocks, total, first, rows,
+                 {mixed_.data + head * kHeadSize, inner});
         }
         add_and_norm(layer.self.out, layer.self.norm, mixed_, rows, tokens);
         feed_forward(layer.branches[branch(g)], tokens, rows);
