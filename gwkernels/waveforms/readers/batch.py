@@ -1,0 +1,72 @@
+"""Many waveforms on the grid, read a few rows at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gwkernels.waveforms import grid
+
+PAPER_TIMES = np.arange(-10_000.0, 130.0)
+"""The samples of a row in the files of Tiki, Pham and Huerta, arXiv:2409.03833."""
+
+Rows = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows that end at -102 M or, if they hold the true merger, at 128 M."""
+
+    count: int
+    has_merger: bool
+    read: Callable[[slice], Rows]
+    """Rows start..stop, as (rows, samples)."""
+    notes: tuple[str, ...] = ()
+    parameters: NDArray[np.float64] | None = None
+    """(count, 4), if known: the mass ratio, both spins and the inclination."""
+
+    @classmethod
+    def stored(
+        cls,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        fetch: Callable[[tuple[slice, ...]], Rows],
+        times: NDArray[Any] | None = None,
+        parameters: NDArray[np.float64] | None = None,
+    ) -> "Batch":
+        """The batch in an array that `fetch` indexes. Its width says what its rows hold."""
+        if len(shape) not in (1, 2):
+            raise ValueError(f"expected an array of shape (waveforms, samples), got {shape}")
+        if dtype.char not in "fdFD":
+            raise ValueError(f"expected strain in single or double precision, got {dtype}")
+        width = shape[-1]
+        if width == len(PAPER_TIMES):
+            axis, note = PAPER_TIMES, "rows are every 1 M from -10000 M, as in the 2025 paper"
+            samples = slice(int(grid.INPUT_START - axis[0]), None, int(grid.STEP))
+        elif width == grid.TOTAL_SAMPLES:
+            axis, note, samples = grid.TIMES, "rows hold the true merger", slice(None)
+        else:
+            axis = grid.INPUT_END + grid.STEP * np.arange(1 - width, 1)
+            note, samples = f"rows are taken to end at {grid.INPUT_END:g} M", slice(None)
+        if times is not None and not (times.shape == axis.shape and np.allclose(times, axis)):
+            raise ValueError(
+                f"its times are not the grid's: rows of {width} samples must run every "
+                f"{grid.STEP:g} M up to {axis[-1]:g} M"
+            )
+
+        def read(rows: slice) -> Rows:
+            # Whole runs are read and then thinned: HDF5 is very slow with a stride.
+            run = slice(samples.start, None)
+            block = fetch((rows, run)) if len(shape) == 2 else fetch((run,))[None][rows]
+            return np.ascontiguousarray(block[:, :: samples.step], dtype.newbyteorder("="))
+
+        count = shape[0] if len(shape) == 2 else 1
+        return cls(count, bool(axis[-1] > grid.INPUT_END), read, (note,), parameters)
+
+    def split(self, rows: Rows) -> tuple[Rows, Rows | None]:
+        """The input, and the true forecast samples if there are any."""
+        if not self.has_merger:
+            return rows, None
+        return rows[:, : -grid.FORECAST_SAMPLES], rows[:, -grid.FORECAST_SAMPLES :]

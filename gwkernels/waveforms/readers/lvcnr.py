@@ -1,0 +1,45 @@
+"""The LVCNR layout (arXiv:1703.01076): each mode's amplitude and phase as a spline's nodes.
+
+`sxs` reads only those files that also hold the optional times, so the splines are evaluated here.
+"""
+
+import re
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from gwkernels.waveforms.readers.series import Simulation, check_length, ordered
+
+STEP = 0.5
+"""In M: about ten samples to a cycle of the (4,4) ringdown."""
+
+_AMPLITUDE = re.compile(r"amp_l(\d+)_m(-?\d+)")
+_PARAMETERS = ("mass1", "mass2", "spin1z", "spin2z")
+
+
+def recognises(file: h5py.File) -> bool:
+    return isinstance(file.get("amp_l2_m2"), h5py.Group)
+
+
+def read(file: h5py.File) -> Simulation:
+    start, end = file["amp_l2_m2/X"][()][[0, -1]]
+    check_length(count := int((end - start) / STEP) + 1)
+    times = start + STEP * np.arange(count)
+    modes = {}
+    for match in filter(None, map(_AMPLITUDE.fullmatch, file)):
+        ell, m = map(int, match.groups())
+        amplitude, phase = (_spline(file[f"{x}_l{ell}_m{m}"], times) for x in ("amp", "phase"))
+        modes[ell, m] = amplitude * np.exp(1j * phase)
+    known = all(name in file.attrs for name in _PARAMETERS)
+    parameters = ordered(*(file.attrs[name] for name in _PARAMETERS)) if known else None
+    note = f"read LVCNR modes up to l = {max(modes)[0]}, every {STEP:g} M"
+    return Simulation.cleaned(times, modes, (note,), parameters)
+
+
+def _spline(group: h5py.Group, times: NDArray[np.float64]) -> NDArray[np.float64]:
+    from scipy.interpolate import make_interp_spline
+
+    spline = make_interp_spline(group["X"][()], group["Y"][()], k=int(group["deg"][()]))
+    values: NDArray[np.float64] = np.nan_to_num(spline(times, extrapolate=False))
+    return values
