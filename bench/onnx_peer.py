@@ -84,12 +84,16 @@ class Graph:
         config, embedding = self.config, self.model.encoder_embedding
         count = config.encoder_tokens
         x = self.op("Reshape", "samples", [-1, count, embedding.weight.shape[1]])
-        x = self.op("Add", self.op("MatMul", x, embedding.gain * embedding.weight.T), embedding.table)
+        x = self.op(
+            "Add", self.op("MatMul", x, embedding.gain * embedding.weight.T), embedding.table
+        )
         x = self.op("Reshape", x, [-1, config.width])
         for layer in self.model.encoder:
             qkv = self.project(layer.self_attention.qkv, x, 3, [-1, count, config.inner])
             mixed = self.op("MultiHeadAttention", *qkv, num_heads=config.heads)
-            x = self.feed_forward(layer.feed_forward, self.close(layer.self_attention, x, mixed), count)
+            x = self.feed_forward(
+                layer.feed_forward, self.close(layer.self_attention, x, mixed), count
+            )
         shape = [-1, count, config.heads, HEAD_SIZE]
         return [
             [
@@ -114,7 +118,9 @@ class Graph:
                     new = [self.op("Concat", *pair, axis=2) for pair in pairs]
                 caches[layer] = new
                 x = self.close(own, x, self.attend(query, *new))
-                x = self.close(cross, x, self.attend(*self.project(cross.query, x, 1, shape), *encoded))
+                x = self.close(
+                    cross, x, self.attend(*self.project(cross.query, x, 1, shape), *encoded)
+                )
                 x = self.feed_forward(layer.feed_forward, x, 1)
             weight, bias = head.weight / head.gain, head.bias / head.gain
             tokens.append(self.choose(lambda i: self.linear(x, weight[i], bias[i]), 1))  # noqa: B023
@@ -122,7 +128,9 @@ class Graph:
 
     def serialize(self):
         config, declare = self.config, helper.make_tensor_value_info
-        inputs = [declare("samples", TensorProto.FLOAT, ["B", config.input_length, config.channels])]
+        inputs = [
+            declare("samples", TensorProto.FLOAT, ["B", config.input_length, config.channels])
+        ]
         inputs += [declare("edge_on", TensorProto.BOOL, ["B", 1])] * self.edge_on
         outputs = [declare(self.decode(self.encode()), TensorProto.FLOAT, None)]
         graph = helper.make_graph(self.nodes, "forecast", inputs, outputs, self.initializers)
@@ -139,7 +147,9 @@ class Onnx(Peer):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 if by_chunk else threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.pool = ThreadPoolExecutor(threads, None, torch.set_num_threads, [1]) if by_chunk else None
+        self.pool = (
+            ThreadPoolExecutor(threads, None, torch.set_num_threads, [1]) if by_chunk else None
+        )
 
         @cache
         def session(edge_on):

@@ -49,14 +49,22 @@ class Cache {
   static constexpr int kTogether = kRegisters == 32 ? 6 : 3;
 
   // Heads [first, first + count) over `keys` keys. `query` and `out` hold all heads, and `scores`
-  // has room for kTogether padded rows.
-  void attend(int first, int count, int keys, const float* query, float* scores, float* out) const {
-    const int per_pass = ceil_div(count, ceil_div(count, kTogether));
-    for (int head = first; head < first + count; head += per_pass) {
-      with_constant<kTogether>(std::min(per_pass, first + count - head), [&](auto heads) {
-        attend<heads>(head * kHeadSize, keys, query, scores, out);
-      });
-    }
+  // has room for kTogether padded rows. A long cache outgrows L2, so a caller that alternates
+  // `backwards` starts each time with the heads that it read last.
+  void attend(int first, int count, int keys, const float* query, float* scores, float* out,
+              bool backwards = false) const {
+    const auto sweep = [&]<int Heads, int Chains>() {
+      const int passes = ceil_div(count, Heads);
+      for (int pass = 0; pass < passes; ++pass) {
+        const int offset = (backwards ? passes - 1 - pass : pass) * Heads;
+        with_constant<Heads>(std::min(Heads, count - offset), [&](auto heads) {
+          attend<heads, Chains>((first + offset) * kHeadSize, keys, query, scores, out);
+        });
+      }
+    };
+    constexpr int kLongCache = 256;
+    if (keys > kLongCache) return sweep.template operator()<2, 4 / kHeadVectors>();
+    sweep.template operator()<kTogether, 1>();
   }
 
  private:
@@ -69,7 +77,8 @@ class Cache {
     return head(column) + half_ + key * kHeadSize + column % kHeadSize;
   }
 
-  template <int H>
+  // H heads side by side, each summing its values in `Chains` independent parts.
+  template <int H, int Chains>
   __attribute__((noinline)) void attend(int column, int keys, const float* query, float* scores,
                                         float* out) const {
     const Cached* cached[H];
@@ -103,10 +112,7 @@ class Cache {
         sum[h] += weight;
       });
     }
-    constexpr int kChains = H * kHeadVectors > 4   ? 1
-                            : H * kHeadVectors > 2 ? 2
-                                                   : 4;  // of additions
-    Floats mixed[kChains][H][kHeadVectors] = {};
+    Floats mixed[Chains][H][kHeadVectors] = {};
     unroll<H>([&](auto h) GWK_LAMBDA { cached[h] += half_; });
     for (int64_t key = 0; key < keys; key += kLanes) {
       const auto add = [&](int64_t lane, auto chains) GWK_LAMBDA {
@@ -118,15 +124,15 @@ class Cache {
       };
       const int64_t count = std::min<int64_t>(kLanes, keys - key);
       int64_t lane = 0;
-      for (; lane + kChains <= count; lane += kChains)
-        add(lane, std::integral_constant<int, kChains>{});
+      for (; lane + Chains <= count; lane += Chains)
+        add(lane, std::integral_constant<int, Chains>{});
       for (; lane < count; ++lane) add(lane, std::integral_constant<int, 1>{});
     }
     unroll<H>([&](auto h) GWK_LAMBDA {
       const float share = 1 / sum_lanes(sum[h])[0];
       unroll<kHeadVectors>([&](auto v) GWK_LAMBDA {
         Floats total = mixed[0][h][v];
-        unroll<kChains - 1>([&](auto c) GWK_LAMBDA { total += mixed[c + 1][h][v]; });
+        unroll<Chains - 1>([&](auto c) GWK_LAMBDA { total += mixed[c + 1][h][v]; });
         store(out + column + h * kHeadSize + v * kLanes, total * share);
       });
     });

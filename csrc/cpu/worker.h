@@ -238,14 +238,8 @@ class Worker {
     const Rows out = shared_.mixed.from(turn_ * shared_.group);
     const int first = config_.heads * team_.rank / team_.size;
     const int heads = config_.heads * (team_.rank + 1) / team_.size - first;
-    // A long cache outgrows L2, so every other pass starts with the heads that were read last.
-    const int per_pass = is_long(w_) ? 2 : config_.heads, passes = ceil_div(heads, per_pass);
     for (int g = 0; g < count; ++g) {
-      for (int pass = 0; pass < passes; ++pass) {
-        const int offset = (turn_ ? pass : passes - 1 - pass) * per_pass;
-        memory(g, index).attend(first + offset, std::min(per_pass, heads - offset),
-                                w_.encoder_tokens, qkv_[g], scores_, out[g]);
-      }
+      memory(g, index).attend(first, heads, w_.encoder_tokens, qkv_[g], scores_, out[g], turn_);
     }
     team_.barrier();
     return out;

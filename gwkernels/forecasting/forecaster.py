@@ -1,18 +1,30 @@
 """`Forecaster`: a checkpoint on an engine, behind checks of the input."""
 
 import os
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from gwkernels.engines import create_engine
 from gwkernels.engines.base import Engine
-from gwkernels.forecasting.inputs import as_rows, check_known, check_unframed, explain_failure
+from gwkernels.forecasting.inputs import (
+    Array,
+    as_array,
+    as_rows,
+    as_tensor,
+    check_known,
+    check_unframed,
+    explain_failure,
+    is_complex,
+    library,
+)
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.model.config import FRAME_WINDOW
+
+if TYPE_CHECKING:
+    from gwkernels.forecasting.completion.completer import Completion
 
 NULL_POLARISATION = 1e-6
 """A polarisation this much weaker than the other is rounding noise, and is forecast as zero."""
@@ -68,37 +80,56 @@ class Forecaster:
         config = self.config
         rows, shape = as_rows(inspiral, config)
         prefix = rows[:, :0] if known is None else check_known(known, rows, shape, config)
-        if rows.shape[0] == 0:
-            forecast = rows.new_empty(0, config.horizon)
-        else:
-            if not config.frame:
-                check_unframed(rows, shape)
-            forecast = self._forecast(rows, prefix)
+        if not config.frame:
+            check_unframed(rows, shape)
+        split = config.channels == 1 and is_complex(rows)
+        forecast = (self._forecast_polarisations if split else self._forecast)(rows, prefix)
+        # A bad row is NaN throughout, so one column finds it without a pass over the input.
+        if not library(forecast).isfinite(forecast[:, -1]).all():
+            raise ValueError(explain_failure(rows, prefix, forecast, shape))
         if known is not None:
             forecast[:, : prefix.shape[1]] = prefix
-        result = forecast if isinstance(inspiral, Tensor) else forecast.numpy()
-        # A bad row is NaN throughout, so one column finds it without a pass over the input.
-        last = (
-            forecast[:, -1].isfinite() if forecast.is_cuda else np.isfinite(forecast.numpy()[:, -1])
-        )
-        if not last.all():
-            raise ValueError(explain_failure(rows, prefix, forecast, shape))
-        return result.reshape(*shape, config.horizon)
+        forecast = forecast.reshape(*shape, config.horizon)
+        return torch.as_tensor(forecast) if isinstance(inspiral, Tensor) else forecast
 
-    def _forecast(self, rows: Tensor, known: Tensor) -> Tensor:
-        if self.config.channels == 2 or not rows.is_complex():
-            return self.engine(rows, known, self.config.horizon).forecast
-        chunks = zip(rows.split(SPLIT_ROWS), known.split(SPLIT_ROWS), strict=True)
-        return torch.cat([self._forecast_polarisations(*chunk) for chunk in chunks])
+    def complete(
+        self,
+        times: Any,
+        strain: Any,
+        total_mass: float | None = None,
+        peak_time: ArrayLike | None = None,
+        cut: float | None = None,
+        strict: bool = True,
+    ) -> "Completion":
+        """Join an inspiral that ends within 400 M of its peak to the forecast of its merger.
 
-    def _forecast_polarisations(self, rows: Tensor, known: Tensor) -> Tensor:
+        `times` is (n,), in M or, with `total_mass` in solar masses, in seconds. `strain` is complex
+        (..., n). In their place, h_plus and h_cross may be given as PyCBC or GWpy series.
+        `peak_time`, on the same times, is estimated unless it is given. The input is cut `cut` M
+        from the peak, or at -100 M if it holds its merger, and the forecast is scored on the rest.
+        Input outside the domain raises ValueError, or with `strict=False` is marked in the result.
+        """
+        from gwkernels.forecasting.completion.completer import complete
+
+        return complete(self, times, strain, total_mass, peak_time, cut, strict)
+
+    def _forecast(self, rows: Array, known: Array) -> Array:
+        inspiral, horizon = as_tensor(rows), self.config.horizon
+        if len(rows) == 0:
+            return as_array(inspiral.new_empty(0, horizon))
+        return as_array(self.engine(inspiral, as_tensor(known), horizon).forecast)
+
+    def _forecast_polarisations(self, rows: Array, known: Array) -> Array:
         """Run a one-channel model on the real and the imaginary part of each row."""
-        parts, prefix = (torch.view_as_real(x).transpose(1, 2) for x in (rows, known))
-        size = parts[..., -FRAME_WINDOW:].abs().amax(2)
-        null = size < NULL_POLARISATION * size.amax(1, keepdim=True)
-        live = ~(null & parts.isfinite().all(2))
-        forecast = parts.new_zeros(len(rows), self.config.horizon, 2)
-        forecast.transpose(1, 2)[live] = self.engine(
-            parts[live].contiguous(), prefix[live].contiguous(), self.config.horizon
-        ).forecast
-        return torch.view_as_complex(forecast)
+        xp, results = library(rows), []
+        for first in range(0, max(1, len(rows)), SPLIT_ROWS):
+            chunks = (x[first : first + SPLIT_ROWS] for x in (rows, known))
+            parts, prefix = (xp.stack([x.real, x.imag]) for x in chunks)
+            size = xp.amax(abs(parts[..., -FRAME_WINDOW:]), 2)
+            null = size < NULL_POLARISATION * xp.amax(size, 0)
+            live = ~(null & xp.isfinite(parts).all(2) & xp.isfinite(prefix).all(2))
+            shape = (*live.shape, self.config.horizon)
+            forecast = xp.zeros(shape, dtype=parts.dtype, device=parts.device)
+            forecast[live] = self._forecast(parts[live], prefix[live])
+            results.append(forecast[0] + 1j * forecast[1])
+        return xp.concatenate(results)

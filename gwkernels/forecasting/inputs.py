@@ -1,7 +1,12 @@
-"""Turning what users pass into rows for an engine, and saying what is wrong with it."""
+"""Turning what users pass into rows for an engine, and saying what is wrong with it.
+
+Data on the CPU is handled as NumPy arrays: that is quicker for one waveform, and keeps clear of
+torch's thread pool, which hangs in a forked worker. Data on a GPU stays a tensor.
+"""
 
 import math
 import warnings
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,28 +20,63 @@ UNFRAMED_AMPLITUDES = (1e-3, 10.0)
 ROWS_NAMED = 5
 _DTYPES = (torch.complex64, torch.complex128, torch.float32, torch.float64)
 
+Array = Any
+"""A NumPy array, or a tensor on a GPU."""
 Shape = tuple[int, ...]
 
 
-def as_rows(inspiral: Any, config: ModelConfig) -> tuple[Tensor, Shape]:
-    """The samples that the model reads as (B, n), a view where possible, and the batch's shape."""
-    strain = _as_tensor(inspiral, "inspiral")
-    if config.channels == 2 and not strain.is_complex():
+def library(array: Array) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else torch
+
+
+def is_complex(array: Array) -> bool:
+    return array.dtype.kind == "c" if isinstance(array, np.ndarray) else array.is_complex()
+
+
+def as_array(values: Any, name: str = "inspiral") -> Array:
+    if isinstance(values, Tensor):
+        if values.dtype in _DTYPES:
+            on_cpu = values.is_cpu
+            return (
+                values.numpy(force=True) if on_cpu else values.detach().resolve_conj().resolve_neg()
+            )
+    elif np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked samples")
+    elif (values := np.asarray(values)).dtype.char in "fdFD":
+        return values
+    raise ValueError(f"{name} must be single or double precision, got {values.dtype}")
+
+
+def as_tensor(rows: Array) -> Tensor:
+    """(B, n) rows as an engine takes them: a view where their layout allows."""
+    if isinstance(rows, Tensor):
+        return rows if rows.stride(1) == 1 else rows.contiguous()
+    (across, along), size = rows.strides, rows.itemsize
+    if along != size or across < 0 or across % size or not rows.dtype.isnative:
+        rows = rows.astype(rows.dtype.newbyteorder("="), order="C")
+    if rows.flags.writeable:
+        return torch.from_numpy(rows)
+    with warnings.catch_warnings(action="ignore"):  # torch warns, but nothing writes to it
+        return torch.from_numpy(rows)
+
+
+def as_rows(inspiral: Any, config: ModelConfig) -> tuple[Array, Shape]:
+    """The samples that the model reads, as (B, n), and the shape of the batch."""
+    strain = as_array(inspiral)
+    if config.channels == 2 and not is_complex(strain):
         raise ValueError(f"inspiral must be complex, h_plus - 1j * h_cross, got {strain.dtype}")
     if strain.ndim == 0 or strain.shape[-1] < config.min_input_length:
         raise ValueError(
             f"inspiral has too few samples: expected shape (..., n) with time last and "
             f"n >= {config.min_input_length}, got {tuple(strain.shape)}"
         )
-    if strain.shape[-1] > config.input_length:
-        strain = strain[..., -config.input_length :]
-    return _flatten(strain), tuple(strain.shape[:-1])
+    return _flatten(strain[..., -config.input_length :]), tuple(strain.shape[:-1])
 
 
-def check_known(known: Any, rows: Tensor, shape: Shape, config: ModelConfig) -> Tensor:
+def check_known(known: Any, rows: Array, shape: Shape, config: ModelConfig) -> Array:
     """`known` as (B, k), in the dtype and on the device of `rows`."""
-    prefix = _as_tensor(known, "known")
-    if prefix.is_complex() != rows.is_complex():
+    prefix = as_array(known, "known")
+    if is_complex(prefix) != is_complex(rows):
         raise ValueError(f"known is {prefix.dtype}, but inspiral is {rows.dtype}")
     if prefix.ndim == 0 or prefix.shape[:-1] != shape:
         raise ValueError(f"known must have shape {(*shape, 'k')}, got {tuple(prefix.shape)}")
@@ -45,67 +85,44 @@ def check_known(known: Any, rows: Tensor, shape: Shape, config: ModelConfig) -> 
             f"known must hold a multiple of {config.decoder_patch} samples, and fewer than "
             f"{config.horizon}, got {prefix.shape[-1]}"
         )
-    return _flatten(prefix.to(rows))
+    return as_array(as_tensor(_flatten(prefix)).to(as_tensor(rows[:0])))
 
 
-def check_unframed(rows: Tensor, shape: Shape) -> None:
+def check_unframed(rows: Array, shape: Shape) -> None:
     """Weights with no frame know one amplitude only."""
     low, high = UNFRAMED_AMPLITUDES
-    size = torch.linalg.vector_norm(rows, math.inf, 1)
+    xp = library(rows)
+    size = xp.amax(abs(rows), 1)
     if (silent := size == 0).any():
-        raise ValueError(f"{_name(silent, shape)}: all zeros")
-    if (odd := ((size < low) | (size > high)) & size.isfinite()).any():
+        raise ValueError(f"{name_rows(silent, shape)}: all zeros")
+    if (odd := ((size < low) | (size > high)) & xp.isfinite(size)).any():
         raise ValueError(
-            f"{_name(odd, shape)}: amplitude {size[odd][0]:.1e}, but these weights have no frame "
-            f"and need r h / M, with a maximum between {low:g} and {high:g}"
+            f"{name_rows(odd, shape)}: amplitude {size[odd][0]:.1e}, but these weights have no "
+            f"frame and need r h / M, with a maximum between {low:g} and {high:g}"
         )
 
 
-def explain_failure(rows: Tensor, known: Tensor, forecast: Tensor, shape: Shape) -> str:
+def explain_failure(rows: Array, known: Array, forecast: Array, shape: Shape) -> str:
     """Why some rows of `forecast` are not finite."""
+    finite = library(rows).isfinite
     causes = {
-        "NaN or infinity in the input": ~(rows.isfinite().all(1) & known.isfinite().all(1)),
+        "NaN or infinity in the input": ~(finite(rows).all(1) & finite(known).all(1)),
         f"all zeros in the last {FRAME_WINDOW} samples": (rows[:, -FRAME_WINDOW:] == 0).all(1),
     }
-    found = [f"{_name(bad, shape)}: {cause}" for cause, bad in causes.items() if bad.any()]
-    overflow = f"{_name(~forecast.isfinite().all(1), shape)}: the forecast overflowed"
+    found = [f"{name_rows(bad, shape)}: {cause}" for cause, bad in causes.items() if bad.any()]
+    overflow = f"{name_rows(~finite(forecast).all(1), shape)}: the forecast overflowed"
     return "; ".join(found) or f"{overflow}, so the input is far from any inspiral"
 
 
-def _as_tensor(values: Any, name: str) -> Tensor:
-    if isinstance(values, Tensor):
-        tensor = values.detach().resolve_conj().resolve_neg()
-    else:
-        if np.ma.is_masked(values):
-            raise ValueError(f"{name} has masked samples")
-        array = np.asarray(values)
-        if array.dtype.char not in "fdFD":
-            raise ValueError(f"{name} must be single or double precision, got {array.dtype}")
-        if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        if array.flags.writeable:
-            return torch.from_numpy(array)
-        with warnings.catch_warnings(action="ignore"):  # torch warns, but nothing writes to it
-            return torch.from_numpy(array)
-    if tensor.dtype not in _DTYPES:
-        raise ValueError(f"{name} must be single or double precision, got {tensor.dtype}")
-    return tensor
-
-
-def _flatten(strain: Tensor) -> Tensor:
-    rows = (
-        strain
-        if strain.ndim == 2
-        else strain.reshape(math.prod(strain.shape[:-1]), strain.shape[-1])
-    )
-    return rows if rows.stride(1) == 1 else rows.contiguous()
-
-
-def _name(bad: Tensor, shape: Shape) -> str:
+def name_rows(bad: Array, shape: Shape) -> str:
     """'rows 3, 7', by their indices in the caller's batch."""
     if not shape:
         return "inspiral"
-    found = bad.reshape(shape).nonzero().tolist()
+    found = library(bad).argwhere(bad.reshape(shape)).tolist()
     names = ", ".join(str(i[0] if len(i) == 1 else tuple(i)) for i in found[:ROWS_NAMED])
     more = f" and {len(found) - ROWS_NAMED} more" if len(found) > ROWS_NAMED else ""
     return f"{'row' if len(found) == 1 else 'rows'} {names}{more}"
+
+
+def _flatten(strain: Array) -> Array:
+    return strain.reshape(math.prod(strain.shape[:-1]), strain.shape[-1])

@@ -1,0 +1,202 @@
+"""The C++ engine against the float64 reference, in every build that this processor runs."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from models import noise, on_cpu, random_checkpoint, relative_error
+
+from gwkernels import native
+from gwkernels.native import EngineError, load_extension
+
+TOLERANCE = {"float32": 2e-5, "mixed": 3e-3}
+LONG = {"encoder_patch": 1, "decoder_patch": 1, "embedding": "sinusoid", "input_length": 523}
+
+
+@pytest.fixture(params=load_extension("cpu").instruction_sets())
+def build(request, monkeypatch):
+    monkeypatch.setenv("GWKERNELS_ISA", request.param)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def run(checkpoint, backend, precision, strain, known=0, steps=None):
+    """The engine's own result, from scratch memory that is full of NaN."""
+    engine = on_cpu(checkpoint, backend, precision).engine
+    if backend == "native":
+        engine._scratch(torch.get_num_threads()).fill(0xFF)
+    strain = torch.from_numpy(strain)
+    length = strain.shape[1] - known
+    return engine(strain[:, :length], strain[:, length:], steps or checkpoint.config.horizon)
+
+
+@st.composite
+def shapes(draw):
+    patch = draw(st.sampled_from([1, 3, 4, 9, 49, 175]))
+    channels = draw(st.sampled_from([1, 2]))
+    return {
+        "channels": channels,
+        "width": 16 * draw(st.integers(1, 7)),
+        "heads": draw(st.integers(1, 7)),
+        "feed_forward": 16 * draw(st.integers(1, 7)),
+        "encoder_layers": draw(st.integers(1, 2)),
+        "decoder_layers": draw(st.integers(1, 3)),
+        "encoder_patch": patch,
+        "decoder_patch": draw(st.sampled_from([1, 2, 5, 11])),
+        "edge_on_branch": channels == 2 and draw(st.booleans()),
+        "frame": draw(st.booleans()),
+        "sample_gain": draw(st.sampled_from([1.0, 3.0])),
+        "input_length": patch * (500 // patch + draw(st.integers(1, 20))),
+        "horizon": draw(st.integers(12, 40)),
+    }
+
+
+@given(shapes(), st.integers(1, 14), st.data())
+def test_any_shape_matches_the_reference(build, shape, rows, data):
+    checkpoint = random_checkpoint(**shape)
+    length = data.draw(st.integers(500, shape["input_length"]))
+    steps = data.draw(st.integers(12, shape["horizon"]))
+    known = shape["decoder_patch"] * data.draw(
+        st.integers(0, (steps - 1) // shape["decoder_patch"])
+    )
+    strain = noise(rows if shape["encoder_patch"] > 3 else 2, length + known)
+    strain = strain if shape["channels"] == 2 else strain.real.copy()
+    expected = run(checkpoint, "reference", "float64", strain, known, steps)
+    for precision, tolerance in TOLERANCE.items():
+        result = run(checkpoint, "native", precision, strain, known, steps)
+        assert relative_error(result.forecast, expected.forecast) < tolerance
+        assert relative_error(result.pooled, expected.pooled) < tolerance
+
+
+@pytest.mark.parametrize("gain", [0, 0.01, 6, 20, 300])
+def test_logits_of_any_size(build, gain):
+    """From flat attention to logits of 1e5, we err no more than PyTorch does in the like dtype."""
+    checkpoint = random_checkpoint(**LONG, horizon=1)
+    inner = checkpoint.config.inner
+    for name, weight in checkpoint.weights.items():
+        if ".qkv." in name or ".query." in name or ".kv." in name:
+            weight[: 2 * inner if ".qkv." in name else inner] *= gain
+    strain = noise(2, 523)
+    expected = run(checkpoint, "reference", "float64", strain)
+    for precision in TOLERANCE:
+        ours, stock = (run(checkpoint, b, precision, strain) for b in ("native", "reference"))
+        allowed = 2 * relative_error(stock.pooled, expected.pooled)
+        assert relative_error(ours.pooled, expected.pooled) < max(
+            allowed, TOLERANCE[precision] / 10
+        )
+        assert ours.forecast.isfinite().all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_integer_sums_do_not_overflow_when_every_term_is_largest(build, sign):
+    checkpoint = random_checkpoint(encoder_patch=1, input_length=512)
+    weights, inner = checkpoint.weights, checkpoint.config.inner
+    weights["encoder_embedding.weight"].zero_()
+    weights["encoder_embedding.table"].fill_(1)
+    weights["encoder.0.self_attention.qkv.weight"].fill_(1.41 / 32)[:inner] *= sign * 2.77
+    weights["encoder.0.self_attention.qkv.bias"].zero_()
+    weights["encoder.0.self_attention.out.weight"][::2] = sign / inner
+    strain = noise(1, 512)
+    expected = run(checkpoint, "reference", "float64", strain).pooled
+    assert relative_error(run(checkpoint, "native", "mixed", strain).pooled, expected) < 1e-3
+
+
+def test_golden_values(build, golden, golden_checkpoint):
+    assert golden["edge_on"].any()
+    assert not golden["edge_on"].all()
+    forecast = on_cpu(golden_checkpoint, precision="float32")(golden["strain"][:, :2450])
+    assert relative_error(forecast, golden["forecast"]) < 2e-4
+
+
+@pytest.mark.parametrize("shape", [{}, LONG], ids=["short", "long"])
+def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(build, threads, shape):
+    forecaster = on_cpu(random_checkpoint(**shape, decoder_layers=2))
+    strain = noise(5 if shape else 31, 510)
+    threads(1)
+    alone = np.stack([forecaster(row) for row in strain])
+    for count in (1, 2, 3, 8):
+        threads(count)
+        np.testing.assert_array_equal(forecaster(strain), alone)
+        np.testing.assert_array_equal(forecaster(strain[1]), alone[1])
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 0])
+def test_a_bad_row_is_nan_and_spoils_no_other(backend, value):
+    checkpoint, strain = random_checkpoint(), noise(4, 600)
+    clean = run(checkpoint, backend, None, strain).forecast
+    strain[2, slice(None) if value == 0 else 3] = value
+    result = run(checkpoint, backend, None, strain).forecast
+    assert result[2].isnan().all()
+    assert torch.equal(result[[0, 1, 3]], clean[[0, 1, 3]])
+
+
+def test_one_forecaster_serves_several_threads():
+    forecaster = on_cpu(random_checkpoint(**LONG))
+    batches = [noise(3, 523, seed) for seed in range(16)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(forecaster, batches))
+    np.testing.assert_array_equal(results, [forecaster(batch) for batch in batches])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("shape", [{}, {"channels": 1, "edge_on_branch": False}, {"frame": False}])
+def test_a_used_forecaster_works_in_a_forked_worker(threads, shape):
+    threads(2)
+    torch.ones(1 << 20).sin()  # starts torch's own pool, which does not survive a fork
+    forecaster, strain = on_cpu(random_checkpoint(**shape)), noise(200, 600)
+    expected = forecaster(strain)
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(forecaster(strain), expected), daemon=True
+    )
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+
+
+def test_ctrl_c_ends_a_call_that_would_take_hours():
+    script = """if True:
+        import signal, threading, numpy as np, gwkernels
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        forecaster = gwkernels.Forecaster.load("higher-modes", "cpu")
+        rows = np.broadcast_to(np.exp(-0.1j * np.arange(2450)), (10**6, 2450))
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        forecaster(rows)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
+    assert done.returncode == -signal.SIGINT
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("GWKERNELS_ISA", "neon9")
+    with pytest.raises(ValueError, match="GWKERNELS_ISA is 'neon9'"):
+        on_cpu(random_checkpoint())
+
+
+def test_an_extension_from_other_sources_is_refused(monkeypatch):
+    monkeypatch.setattr(native, "__version__", "0.0.0")
+    with pytest.raises(EngineError, match="built from other sources"):
+        load_extension.__wrapped__("cpu")
+
+
+def test_the_bindings_refuse_arrays_that_do_not_fit():
+    checkpoint = random_checkpoint()
+    engine, strain = on_cpu(checkpoint).engine, torch.from_numpy(noise(2, 700))
+    with pytest.raises(ValueError, match="length does not fit"):
+        engine(strain, strain[:, :0], 11)
+    with pytest.raises(ValueError, match="dtype does not fit"):
+        engine(strain.real[:, :600], strain.real[:, :0], 11)
+    with pytest.raises(ValueError, match="whole tokens"):
+        engine(strain[:, :600], strain[:, :1], 11)
