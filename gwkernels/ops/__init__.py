@@ -1,13 +1,15 @@
-"""The transformer's differentiable operations."""
+"""The transformer's differentiable operations: Triton kernels on a GPU, and PyTorch on a CPU."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
 
-from gwkernels.ops.attention import attention_reference
-from gwkernels.ops.embedding import embed_reference
-from gwkernels.ops.head import conv_head_reference
+from gwkernels.ops.attention import attention, attention_reference
+from gwkernels.ops.embedding import embed, embed_reference
+from gwkernels.ops.head import conv_head, conv_head_reference
+
+__all__ = ["FUSED", "REFERENCE", "Ops", "attention", "conv_head", "embed"]
 
 
 class Ops(NamedTuple):
@@ -19,4 +21,4 @@ class Ops(NamedTuple):
 
 
 REFERENCE = Ops(embed_reference, attention_reference, conv_head_reference)
-FUSED = REFERENCE
+FUSED = Ops(embed, attention, conv_head)

@@ -1,10 +1,101 @@
-"""Scaled dot-product attention for heads of 16."""
+"""Scaled dot-product attention for heads of 16.
 
+The launches are custom operators, which `torch.compile` calls without looking inside.
+"""
+
+from typing import Any
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from gwkernels.model.config import HEAD_SIZE
+from gwkernels.ops.dtypes import working_dtype
 
 
 def attention_reference(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
     """(B, T, H, 16) query, (B, S, H, 16) key and value -> (B, T, H, 16). Causal needs S = T."""
     by_head = (x.transpose(1, 2) for x in (query, key, value))
     return F.scaled_dot_product_attention(*by_head, is_causal=causal).transpose(1, 2)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+    """Self-attention, full or causal, and cross-attention: see `attention_reference`."""
+    return (attention_fused if query.is_cuda else attention_reference)(query, key, value, causal)
+
+
+def attention_fused(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+    if not (
+        query.ndim == key.ndim == 4
+        and key.shape == value.shape == (query.shape[0], key.shape[1], query.shape[2], HEAD_SIZE)
+        and query.shape[3] == HEAD_SIZE
+        and key.shape[1] > 0
+        and (not causal or key.shape[1] == query.shape[1])
+    ):
+        raise ValueError(
+            "attention: expected a (B, T, H, 16) query and (B, S, H, 16) key and value, with "
+            f"S > 0, and S = T if causal, got {[tuple(x.shape) for x in (query, key, value)]}"
+        )
+    dtype = working_dtype("attention", query, key, value)
+    return Attention.apply(query.to(dtype), key.to(dtype), value.to(dtype), causal)
+
+
+class Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
+        out, log_sum = _forward(query, key, value, causal)
+        ctx.save_for_backward(query, key, value, out, log_sum)
+        ctx.causal = causal
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        return *_backward(*ctx.saved_tensors, d_out, ctx.causal), None
+
+
+def _dense_heads(x: Tensor) -> Tensor:
+    return x if x.stride(3) == 1 else x.contiguous()
+
+
+@torch.library.custom_op("gwkernels::attention", mutates_args=())
+def _forward(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> tuple[Tensor, Tensor]:
+    from gwkernels.ops.triton.attention import attend
+
+    out, log_sum = _allocate(query)
+    query, key, value = map(_dense_heads, (query, key, value))
+    with torch.cuda.device_of(query):
+        attend(query, key, value, out, causal=causal, log_sum=log_sum)
+    return out, log_sum
+
+
+@_forward.register_fake
+def _allocate(query: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    batch, tokens, heads, _size = query.shape
+    return query.new_empty(query.shape), query.new_empty(batch, heads, tokens, dtype=torch.float32)
+
+
+@torch.library.custom_op("gwkernels::attention_backward", mutates_args=())
+def _backward(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    log_sum: Tensor,
+    d_out: Tensor,
+    causal: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    from gwkernels.ops.triton.attention_backward import attend_backward
+
+    gradients = _allocate_gradients(query, key, value)
+    query, key, value = map(_dense_heads, (query, key, value))
+    out, log_sum, d_out = (x.contiguous() for x in (out, log_sum, d_out))
+    with torch.cuda.device_of(query):
+        attend_backward(query, key, value, out, log_sum, d_out, gradients, causal)
+    return gradients
+
+
+@_backward.register_fake
+def _allocate_gradients(
+    query: Tensor, key: Tensor, value: Tensor, *_: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    return query.new_empty(query.shape), key.new_empty(key.shape), value.new_empty(value.shape)

@@ -1,0 +1,102 @@
+"""What the engine refuses, and the check that it passes before it gives any result."""
+
+import torch
+from torch import Tensor, cuda
+
+from gwkernels.engines.base import Prediction
+from gwkernels.engines.reference import ReferenceEngine
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.model.config import ModelConfig
+from gwkernels.native import EngineError, load_extension
+
+OLDEST_CARD = (8, 0)
+LARGEST = {"width": 256, "heads": 16, "feed_forward": 512}
+"""A tile of tokens must fit in registers, and the heads in the rows of one tensor-core product."""
+DTYPES = {"mixed": torch.float16, "float32": torch.float32}
+CHUNKS_PER_ROUND = 16
+"""Results for another device wait on the card for this many chunks."""
+CHECK_TOKENS = 3
+CHECK_TOLERANCE = {"mixed": 2e-2, "float32": 1e-3}
+"""Of the relative L2 error: well above rounding, and well below what a wrong kernel gives."""
+ADVICE = 'Use backend="reference".'
+
+
+class CudaEngine:
+    backend = "native"
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str | None) -> None:
+        self.device, self.precision = device, precision or "mixed"
+        card = cuda.get_device_properties(device)
+        self.description = f"native, {device} ({card.name}), {self.precision}"
+        if torch.version.hip or (card.major, card.minor) < OLDEST_CARD:
+            raise EngineError(
+                f"the kernels need an NVIDIA card of compute capability 8.0 or more, and {device} "
+                f"is a {card.name} ({card.major}.{card.minor}). {ADVICE}"
+            )
+        _check_sizes(checkpoint.config, load_extension("cuda").MAX_LAYERS)
+        try:  # Triton's and the driver's errors have no base class of their own
+            from gwkernels.engines.cuda.pipeline import Pipeline
+            from gwkernels.engines.cuda.weights import Weights
+
+            self._pipeline = Pipeline(Weights(checkpoint, device, DTYPES[self.precision]))
+            self.rows_per_call = CHUNKS_PER_ROUND * self._pipeline.largest_chunk
+            error = self._own_error(checkpoint)
+        except Exception as cause:
+            raise EngineError(
+                f"the kernels cannot run ({self.description}): {cause}. {ADVICE}"
+            ) from cause
+        if not error <= CHECK_TOLERANCE[self.precision]:
+            raise EngineError(
+                f"the kernels ({self.description}) differ from the reference by {error:.1e} on a "
+                f"test input, so their results cannot be trusted. {ADVICE}"
+            )
+
+    def __call__(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
+        try:
+            if inspiral.device == self.device:
+                return self._pipeline(inspiral, known, steps)
+            return self._in_rounds(inspiral, known, steps)
+        except torch.OutOfMemoryError as cause:
+            raise EngineError(f"{self.device} has too little free memory: {cause}") from cause
+
+    def _in_rounds(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
+        width = self._pipeline.weights.config.width
+        result = Prediction(
+            inspiral.new_empty(len(inspiral), steps),
+            inspiral.new_empty(len(inspiral), width, dtype=torch.float32),
+        )
+        for first in range(0, len(inspiral), self.rows_per_call):
+            rows = slice(first, first + self.rows_per_call)
+            result.forecast[rows], result.pooled[rows] = self._pipeline(
+                inspiral[rows], known[rows], steps
+            )
+        return result
+
+    def _own_error(self, checkpoint: Checkpoint) -> float:
+        """The worst error against the CPU's reference, from plain launches and then from graphs."""
+        config = checkpoint.config
+        inspiral = _chirps(config)
+        job = inspiral, inspiral[:, :0], min(config.horizon, CHECK_TOKENS * config.decoder_patch)
+        expected = ReferenceEngine(checkpoint, torch.device("cpu"), "float32")(*job)
+        # The second call takes the rows in the other order, so that stale buffers cannot pass.
+        first, second = self(*job), self(inspiral.flip(0), *job[1:])
+        errors = [
+            (torch.stack([a, b.flip(0)]) - truth).norm() / truth.norm().clamp(min=1e-30)
+            for a, b, truth in zip(first, second, expected, strict=True)
+        ]
+        return float(torch.stack(errors).max())
+
+
+def _check_sizes(config: ModelConfig, most_layers: int) -> None:
+    for name, limit in (LARGEST | {"decoder_layers": most_layers}).items():
+        if (size := getattr(config, name)) > limit:
+            raise EngineError(f"the GPU kernels take {name} up to {limit}, got {size}. {ADVICE}")
+
+
+def _chirps(config: ModelConfig) -> Tensor:
+    """An ordinary and an edge-on row, of about an inspiral's amplitude and frequency."""
+    to_merger = 100 + 2 * torch.arange(config.input_length, 0, -1, dtype=torch.float64)
+    strain = torch.polar(0.3 * to_merger**-0.25, to_merger**0.625).to(torch.complex64)
+    if config.channels == 1:
+        return torch.stack([strain.real, strain.imag])
+    return torch.stack([strain, strain.real + 0j])

@@ -1,0 +1,1 @@
+"""Triton kernels, each beside the function that launches it. Only GPU code imports them."""

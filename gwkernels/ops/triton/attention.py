@@ -1,0 +1,203 @@
+"""Attention for heads of 16, for inference and for training: out = softmax(Q K^T) V.
+
+A program takes a tile of one head's queries through all keys, with a running maximum in base 2.
+A score costs 32 multiply-adds on tensor cores and one exp2, of which an SM does 16 a cycle. That is
+the bound, and it leaves eight instructions per score for all else.
+
+Q, K and V are (B, T, H, 16) with any strides but the last. With RANK > 0 they are never in memory:
+a token's are a table's row, which the batch shares, plus its RANK samples times an update.
+"""
+
+# A kernel's arguments have no Python types.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
+import math
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gwkernels.model.config import HEAD_SIZE
+
+HEAD = tl.constexpr(HEAD_SIZE)
+EDGE = tl.constexpr(32)
+"""Keys per tile where a mask is needed. Narrow, since 2450 = 38 * 64 + 18."""
+SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)
+
+
+class Tiles(NamedTuple):
+    """`own` tokens belong to a program, which meets the others `swept` at a time."""
+
+    own: int
+    swept: int
+    warps: int
+
+
+SMALL, LARGE = Tiles(32, 32, 2), Tiles(128, 64, 4)
+
+
+def choose_tiles(tokens: int, dtype: torch.dtype, large: Tiles) -> Tiles:
+    """True float32 products use no tensor cores, and hold their operands in registers."""
+    return SMALL if tokens <= 2 * SMALL.own or dtype == torch.float32 else large
+
+
+@triton.jit
+def locate(batch, heads, tokens, OWN: tl.constexpr, HEAD_MAJOR: tl.constexpr):
+    """This program's row, head and first token. Neighbours read the same keys."""
+    tiles = tl.cdiv(tokens, OWN)
+    pair = tl.program_id(0) // tiles
+    if HEAD_MAJOR:  # all that run together then share one head's table in L1
+        row, head = pair % batch, pair // batch
+    else:
+        row, head = pair // heads, pair % heads
+    return row.to(tl.int64), head.to(tl.int64), tl.program_id(0) % tiles * OWN
+
+
+@triton.jit
+def open_head(data, strides, row, head, length):
+    """What `load_tokens` needs to read one head of one row."""
+    return data + row * strides[0] + head * strides[2], strides[1], length
+
+
+@triton.jit
+def load_tokens(source, tokens, MASKED: tl.constexpr):
+    """(tokens, 16). With MASKED, tokens past the end are zero."""
+    data, stride, length = source
+    at = data + tokens[:, None].to(tl.int64) * stride + tl.arange(0, HEAD)[None, :]
+    return tl.load(at, tokens[:, None] < length, 0.0) if MASKED else tl.load(at)
+
+
+@triton.jit
+def store_tokens(data, row, head, heads, tokens, length, tile):
+    """Write to a dense (B, length, heads, 16) array."""
+    at = ((row * length + tokens[:, None]) * heads + head) * HEAD + tl.arange(0, HEAD)[None, :]
+    tl.store(data + at, tile.to(data.dtype.element_ty), tokens[:, None] < length)
+
+
+@triton.jit
+def product(a, b, total=None):
+    """a @ b + total, summed in float32, and never in TF32."""
+    return tl.dot(a, b, total, input_precision="ieee")
+
+
+@triton.jit
+def _load_update(update, part, head, heads, RANK: tl.constexpr):
+    vectors = ()
+    for i in tl.static_range(RANK):
+        vectors += (tl.load(update + ((i * 3 + part) * heads + head) * HEAD + tl.arange(0, HEAD)),)
+    return vectors
+
+
+@triton.jit
+def _load(source, samples, update, tokens, MASKED: tl.constexpr):
+    tile = load_tokens(source, tokens, MASKED)
+    exact = tile
+    for i in tl.static_range(len(update)):
+        at = samples + tokens[:, None] * len(update) + i
+        sample = tl.load(at, tokens[:, None] < source[2], 0.0) if MASKED else tl.load(at)
+        exact = exact.to(tl.float32) + sample * update[i][None, :]
+    return exact.to(tile.dtype)
+
+
+@triton.jit
+def visible(queries, keys, length, CAUSAL: tl.constexpr):
+    """Which keys the queries may see. Both are 2D, and broadcast against each other."""
+    return (keys < length) & (keys <= queries) if CAUSAL else keys < length
+
+
+@triton.jit
+def key_ranges(first, keys, OWN: tl.constexpr, SWEPT: tl.constexpr, CAUSAL: tl.constexpr):
+    """Where the keys that need no mask end, and where all do, for the queries from `first`."""
+    plain = (first if CAUSAL else keys) // SWEPT * SWEPT
+    return plain, tl.minimum(first + OWN, keys) if CAUSAL else keys
+
+
+@triton.jit
+def softmax_step(scores, top, total, SCALE: tl.constexpr):
+    """Take in a tile of scores. Returns their weights and the decay of all earlier ones too."""
+    new_top = tl.maximum(top, tl.max(scores, 1) * SCALE)
+    weights = tl.exp2(scores * SCALE - new_top[:, None])
+    decay = tl.exp2(top - new_top)
+    return weights, decay, new_top, total * decay + tl.sum(weights, 1)
+
+
+@triton.jit
+def _sweep(
+    state, query, own, key, value, samples, key_update, value_update, start, stop,
+    STEP: tl.constexpr, SCALE: tl.constexpr, MASKED: tl.constexpr, CAUSAL: tl.constexpr,
+):  # fmt: skip
+    mixed, top, total = state
+    for first in range(start, stop, STEP):
+        tokens = first + tl.arange(0, STEP)
+        keys = _load(key, samples, key_update, tokens, MASKED)
+        values = _load(value, samples, value_update, tokens, MASKED)
+        scores = product(query, tl.trans(keys))
+        if MASKED:
+            seen = visible(own[:, None], tokens[None, :], key[2], CAUSAL)
+            scores = tl.where(seen, scores, -float("inf"))
+        weights, decay, top, total = softmax_step(scores, top, total, SCALE)
+        mixed = product(weights.to(values.dtype), values, mixed * decay[:, None])
+    return mixed, top, total
+
+
+@triton.jit(do_not_specialize=["batch", "queries", "keys"])
+def attention_kernel(
+    query, key, value, query_strides, key_strides, value_strides, samples, update, out, log_sum,
+    batch, heads, queries, keys,
+    SCALE: tl.constexpr, CAUSAL: tl.constexpr, RANK: tl.constexpr,
+    OWN: tl.constexpr, SWEPT: tl.constexpr,
+):  # fmt: skip
+    row, head, first = locate(batch, heads, queries, OWN, RANK > 0)
+    own = first + tl.arange(0, OWN)
+    if RANK > 0:
+        samples += row * keys * RANK
+    source = open_head(query, query_strides, row, head, queries)
+    q = _load(source, samples, _load_update(update, 0, head, heads, RANK), own, True)
+    k = open_head(key, key_strides, row, head, keys)
+    v = open_head(value, value_strides, row, head, keys)
+    k_update = _load_update(update, 1, head, heads, RANK)
+    v_update = _load_update(update, 2, head, heads, RANK)
+
+    zeros = tl.zeros((OWN,), tl.float32)
+    state = tl.zeros((OWN, HEAD), tl.float32), zeros - float("inf"), zeros
+    plain, end = key_ranges(first, keys, OWN, SWEPT, CAUSAL)
+    state = _sweep(
+        state, q, own, k, v, samples, k_update, v_update, 0, plain, SWEPT, SCALE, False, CAUSAL
+    )
+    mixed, top, total = _sweep(
+        state, q, own, k, v, samples, k_update, v_update, plain, end, EDGE, SCALE, True, CAUSAL
+    )
+    store_tokens(out, row, head, heads, own, queries, mixed / total[:, None])
+    if log_sum is not None:
+        at = (row * heads + head) * queries + own
+        tl.store(log_sum + at, top + tl.log2(total), own < queries)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    *,
+    scale: float = SCALE,
+    causal: bool = False,
+    log_sum: Tensor | None = None,
+    low_rank: tuple[Tensor, Tensor] | None = None,
+) -> None:
+    """Fill the dense `out` and, if given, the (B, H, T) base-2 `log_sum`.
+
+    `scale` turns a dot product into a base-2 score. `low_rank` is the dense (B, T, rank) samples
+    and the (rank, 3, H, 16) update of Q, K and V.
+    """
+    batch, queries, heads, _ = out.shape
+    samples, update = low_rank or (None, None)
+    tiles = choose_tiles(queries, out.dtype, LARGE)
+    attention_kernel[(batch * heads * triton.cdiv(queries, tiles.own),)](
+        query, key, value, query.stride()[:3], key.stride()[:3], value.stride()[:3],
+        samples, update, out, log_sum, batch, heads, queries, key.shape[1],
+        SCALE=scale, CAUSAL=causal, RANK=0 if update is None else len(update),
+        OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps,
+    )  # fmt: skip
