@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gwkernels.waveforms import grid
 
 PAPER_TIMES = np.arange(-10_000.0, 130.0)
 """The samples of a row in the files of Tiki, Pham and Huerta, arXiv:2409.03833."""
+EXAMPLE_BLOCK = 4096
 
 Rows = NDArray[Any]
 
@@ -64,6 +66,23 @@ class Batch:
 
         count = shape[0] if len(shape) == 2 else 1
         return cls(count, bool(axis[-1] > grid.INPUT_END), read, (note,), parameters)
+
+    @classmethod
+    def examples(cls, count: int) -> "Batch":
+        """Built-in examples, made as they are read. A row does not depend on `count`."""
+        from gwkernels.waveforms.examples import example_waveforms
+
+        @lru_cache(1)
+        def block(first: int) -> Rows:
+            return example_waveforms(min(count - first, EXAMPLE_BLOCK), first // EXAMPLE_BLOCK)
+
+        def read(rows: slice) -> Rows:
+            start, stop, _ = rows.indices(count)
+            firsts = range(start - start % EXAMPLE_BLOCK, max(stop, start + 1), EXAMPLE_BLOCK)
+            parts = [block(first)[max(start - first, 0) : stop - first] for first in firsts]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return cls(count, True, read, ("built-in example binaries, seen from random directions",))
 
     def split(self, rows: Rows) -> tuple[Rows, Rows | None]:
         """The input, and the true forecast samples if there are any."""

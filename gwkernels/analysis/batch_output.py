@@ -1,0 +1,74 @@
+"""Writing a batch's forecasts as they are made. docs/forecasting.md gives the layout."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from gwkernels.waveforms import grid
+
+FORMAT = "gwkernels-forecasts"
+FORMAT_VERSION = 1
+HDF5_SUFFIXES = (".h5", ".hdf5")
+
+
+class Refusal(IntEnum):
+    """Why a row has no forecast. The values are stored in files."""
+
+    NONE = 0
+    NOT_FINITE = 1
+    SILENT = 2
+
+
+class NpyOutput:
+    """The forecasts alone: a refused row is marked by its NaNs."""
+
+    def __init__(self, stream: BinaryIO, count: int, empty: NDArray[Any]) -> None:
+        header = npy.header_data_from_array_1_0(empty)
+        npy.write_array_header_1_0(stream, {**header, "shape": (count, empty.shape[1])})
+        self._stream = stream
+
+    def append(self, forecast: NDArray[Any]) -> None:
+        self._stream.write(forecast.tobytes())
+
+    def finish(self, refusal: NDArray[np.uint8], mismatch: NDArray[np.float64] | None) -> None:
+        self._stream.flush()
+
+
+class Hdf5Output:
+    def __init__(self, file: h5py.File, count: int, empty: NDArray[Any]) -> None:
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
+        file["times"] = grid.FORECAST_START + grid.STEP * np.arange(empty.shape[1])
+        file.create_dataset("forecast", (count, empty.shape[1]), empty.dtype)
+        self._file, self._written = file, 0
+
+    def append(self, forecast: NDArray[Any]) -> None:
+        first, self._written = self._written, self._written + len(forecast)
+        self._file["forecast"][first : self._written] = forecast
+
+    def finish(self, refusal: NDArray[np.uint8], mismatch: NDArray[np.float64] | None) -> None:
+        codes = h5py.enum_dtype({code.name: code.value for code in Refusal}, np.uint8)
+        self._file.create_dataset("refusal", data=refusal, dtype=codes)
+        if mismatch is not None:
+            self._file["mismatch"] = mismatch
+
+
+@contextmanager
+def open_output(path: Path, count: int, empty: NDArray[Any]) -> Iterator[NpyOutput | Hdf5Output]:
+    """A file for `count` rows like those of the (0, samples) array `empty`."""
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", *HDF5_SUFFIXES):
+        raise ValueError(f"--output for a batch must end in .h5, .hdf5 or .npy, got {path.name}")
+    with path.open("w+b") as stream:
+        if suffix == ".npy":
+            yield NpyOutput(stream, count, empty)
+        else:
+            # Through a Python file, whose errors, such as a full disk, come back as OSError.
+            with h5py.File(stream, "w") as file:
+                yield Hdf5Output(file, count, empty)

@@ -1,0 +1,81 @@
+"""Forecast the merger and ringdown of a waveform in a file, or of built-in examples."""
+
+import argparse
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from gwkernels.cli import Report, add_engine_arguments, execute, positive_int
+from gwkernels.files import atomic_path
+from gwkernels.waveforms.readers import Batch, Waveform, read
+from gwkernels.waveforms.readers.options import add_direction_arguments, add_layout_arguments
+
+PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "input",
+        nargs="?",
+        type=Path,
+        metavar="INPUT",
+        help="one waveform (SXS, LVCNR, HDF5, .npz or text), or a batch on the grid (.npy, HDF5)",
+    )
+    source.add_argument(
+        "--batch", type=positive_int, metavar="N", help="forecast N built-in examples (default: 1)"
+    )
+    add_direction_arguments(parser, "0")
+    add_layout_arguments(parser)
+    add_engine_arguments(parser)
+    parser.add_argument("--output", type=Path, help="write the forecasts here (.h5, .npy)")
+    parser.add_argument("--plot", type=Path, help="draw the first forecast here (.png, .pdf, .svg)")
+
+
+def run(args: argparse.Namespace) -> Report:
+    if args.plot and args.plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise ValueError(f"--plot must end in {', '.join(PLOT_SUFFIXES)}, got {args.plot}")
+    if args.input and args.output and args.input.resolve() == args.output.resolve():
+        raise ValueError(f"--output would overwrite the input, {args.input}")
+    with ExitStack() as stack:
+        # Both files appear only if everything succeeds.
+        output, plot = (x and stack.enter_context(atomic_path(x)) for x in (args.output, args.plot))
+        source = _source(args)
+
+        from gwkernels import Forecaster
+
+        forecaster = Forecaster.load(args.model, args.device, args.backend, args.precision)
+        name = "/".join(args.input.resolve().parts[-2:]) if args.input else "Built-in examples"
+        if isinstance(source, Batch):
+            from gwkernels.analysis.forecast_batch import forecast_batch
+
+            report = forecast_batch(forecaster, source, name, output, plot)
+        else:
+            from gwkernels.analysis.forecast_single import forecast_single
+
+            report = forecast_single(forecaster, source, name, output, plot)
+
+    written = {key: str(path) for key in ("output", "plot") if (path := getattr(args, key))}
+    engine = {key: str(getattr(forecaster, key)) for key in ("backend", "device", "precision")}
+    data = {"model": args.model, "engine": forecaster.engine.description, **engine}
+    lines = [
+        f"model: {args.model}",
+        f"engine: {forecaster.engine.description}",
+        *(f"input: {note}" for note in source.notes),
+        report.text,
+        *(f"{key}: {path}" for key, path in written.items()),
+    ]
+    data = {**data, "notes": source.notes, **report.data, **written}
+    return Report(data, "\n".join(lines), report.status)
+
+
+def _source(args: argparse.Namespace) -> Waveform | Batch:
+    if args.input:
+        return read(args.input, args.columns, args.mode22, args.inclination, args.azimuth)
+    if args.mode22 or any(x is not None for x in (args.columns, args.inclination, args.azimuth)):
+        raise ValueError("--inclination, --azimuth, --columns and --mode22 need an INPUT file")
+    return Batch.examples(args.batch or 1)
+
+
+if __name__ == "__main__":
+    sys.exit(execute("forecast"))
