@@ -1,0 +1,122 @@
+"""Forecasting on the CPU beside the peers: the same weights, input and threads, strain to strain."""
+
+import timeit
+from functools import cache
+
+import pytest
+import torch
+from cpu_bounds import forecast_bound
+from peers import PapersLoop, Stock, attend_by_matmul
+
+from gwkernels import Forecaster
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.waveforms.examples import example_waveforms
+from gwkernels.waveforms.overlap import mismatch
+
+ALLOWED_MISMATCH = 1e-5
+SEED = 7
+slow = pytest.mark.slow
+CASES = [
+    *(("compact", batch) for batch in (1, 100, 4096)),
+    *((model, batch) for model in ("higher-modes", "quadrupole") for batch in (1, 7)),
+    ("higher-modes", 64),
+    *(pytest.param(model, 256, marks=slow) for model in ("higher-modes", "quadrupole")),
+]
+checkpoint = cache(Checkpoint.load)
+
+
+def inspirals(batch):
+    return torch.from_numpy(example_waveforms(batch, SEED))[:, :2450]
+
+
+@cache
+def exact(model):
+    rows = inspirals(64 if model == "compact" else 3)
+    return Forecaster.load(model, "cpu", "reference", "float64")(rows)
+
+
+def is_right(model, forecast):
+    rows = min(len(forecast), len(exact(model)))
+    return mismatch(exact(model)[:rows], forecast[:rows], "none").max() <= ALLOWED_MISMATCH
+
+
+def candidates(peer, model, batch):
+    """A peer's settings to choose among. A chunk counts the network's rows."""
+    weights = checkpoint(model)
+    rows = batch * 2 // weights.config.channels
+    chunks = sorted({min(rows, chunk) for chunk in ((64, 256) if model == "compact" else (1, 4))})
+    if peer == "ONNX Runtime":
+        onnx = pytest.importorskip("onnx_peer", reason="needs the bench extra")
+        for chunk in sorted({*chunks, min(chunks[0], -(-rows // torch.get_num_threads()))}):
+            for by_chunk in {False, chunk < rows}:
+                for fused in (False, True):
+                    name = f"{chunk=}, {by_chunk=}, {fused=}"
+                    yield name, onnx.Onnx(weights, chunk, by_chunk, fused)
+    elif peer == "PyTorch compiled":  # each setting costs half a minute to compile
+        chunk = chunks[-1] if model == "compact" else 1
+        yield f"{chunk=}", Stock(weights, chunk, attend=attend_by_matmul, compiled=True)
+    else:
+        for chunk in chunks:
+            yield f"{chunk=}, SDPA", Stock(weights, chunk)
+            yield f"{chunk=}, matmul", Stock(weights, chunk, attend=attend_by_matmul)
+        for dtype in (torch.bfloat16, torch.float16):
+            yield f"{chunk=}, SDPA, {dtype}", Stock(weights, chunk, dtype)
+
+
+@cache
+def fastest(peer, model, batch):
+    """The quickest setting that keeps to the accuracy that we are held to."""
+    rows, timed = inspirals(batch), []
+    for name, candidate in candidates(peer, model, batch):
+        if is_right(model, candidate(rows)):
+            repeats = 5 if batch == 1 or model == "compact" else 1
+            times = timeit.repeat(lambda: candidate(rows), number=1, repeat=repeats)  # noqa: B023
+            timed.append((min(times), name, candidate))
+    return min(timed)[1:]
+
+
+@pytest.mark.parametrize(
+    "by", ["gwkernels", "ONNX Runtime", "PyTorch eager", "PyTorch compiled", "the papers' loop"]
+)
+@pytest.mark.parametrize(("model", "batch"), CASES)
+def test_forecast(measure, model, batch, by):
+    extra = {}
+    if by == "gwkernels":
+        run = Forecaster.load(model, "cpu")
+        extra = {"bound": forecast_bound(run, batch), "setting": run.engine.description}
+    elif by == "the papers' loop":
+        if batch > 1:
+            pytest.skip("the papers forecast one waveform at a time")
+        run = PapersLoop(checkpoint(model))
+    else:
+        pilot = min(batch, 512 if model == "compact" else 4)
+        extra["setting"], run = fastest(by, model, pilot)
+    rows = inspirals(batch)
+    assert is_right(model, run(rows))
+    measure(lambda: run(rows), f"{model}, batch {batch}", by, rows=batch, **extra)
+
+
+@pytest.mark.parametrize(("model", "batch"), [("compact", 4096), ("higher-modes", 7)])
+def test_float32(measure, model, batch):
+    run, rows = Forecaster.load(model, "cpu", precision="float32"), inspirals(batch)
+    assert is_right(model, run(rows))
+    bound = forecast_bound(run, batch)
+    measure(lambda: run(rows), f"{model}, batch {batch}, float32", bound=bound, rows=batch)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("model", ["compact", "higher-modes"])
+def test_threads(measure, request, model, threads):
+    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))  # noqa: B008
+    run, rows = Forecaster.load(model, "cpu"), inspirals(256)
+    assert is_right(model, run(rows[:64]))
+    torch.set_num_threads(threads)
+    group = f"{model}, batch 256, {threads} of the threads"
+    measure(lambda: run(rows), group, bound=forecast_bound(run, 256), rows=256)
+
+
+def test_a_large_batch(measure):
+    run, rows = Forecaster.load("compact", "cpu"), inspirals(40_960)
+    assert is_right("compact", run(rows))
+    bound = forecast_bound(run, len(rows))
+    measure(lambda: run(rows), "compact, batch 40960", bound=bound, rows=len(rows))
