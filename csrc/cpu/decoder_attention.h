@@ -124,9 +124,8 @@ class Cache {
       };
       const int64_t count = std::min<int64_t>(kLanes, keys - key);
       int64_t lane = 0;
-      for (; lane + Chains <= count; lane += Chains)
-        add(lane, std::integral_constant<int, Chains>{});
-      for (; lane < count; ++lane) add(lane, std::integral_constant<int, 1>{});
+      for (; lane + Chains <= count; lane += Chains) add(lane, Constant<Chains>{});
+      for (; lane < count; ++lane) add(lane, Constant<1>{});
     }
     unroll<H>([&](auto h) GWK_LAMBDA {
       const float share = 1 / sum_lanes(sum[h])[0];

@@ -4,8 +4,8 @@
 // operations. A block of keys takes two passes over a tile that stays in L1. The first finds the
 // scores and their maximum. The second turns them into weights, 2^(score - that maximum), and sums
 // the values, which are then merged into a running softmax. The multiply pipes are the bound: in
-// Mixed, a vector of scores takes 8 + 8 products, and its exp2 runs beside them in 16-bit fixed
-// point.
+// Mixed, a vector of scores takes 8 + 8 products (6 + 8 on Zen), and its exp2 runs beside them in
+// 16-bit fixed point.
 //
 // In Mixed each block of Q, K and V has its own scale, and weights are relative to their own
 // block's maximum, so nothing overflows, whatever the logits, and no error grows with the number of
@@ -19,10 +19,11 @@
 namespace gwk::GWK_ISA {
 
 constexpr int kBlock = 128;
-constexpr float kQueryKeyLimit = 11584;   // 16 * limit^2 < 2^31
+constexpr int kFolds = 2;
+constexpr float kQueryKeyLimit = 10360;   // (16 + 2 kFolds) * limit^2 < 2^31
 constexpr float kValueSumLimit = 262000;  // (limit + kBlock / 2) * kFixedOne < 2^31
 constexpr int kQueryVectors = 2, kQueries = kQueryVectors * kLanes;
-constexpr int kTileKeys = kRegisters / 4, kTileColumns = kRegisters / 2;
+constexpr int kTileColumns = kRegisters / 2;
 
 // One head's Q, K and V for one block of tokens.
 template <class P>
@@ -33,6 +34,7 @@ struct alignas(kAlignment) HeadBlock {
   Word queries[kDepth][kBlock];
   Word keys[kBlock][kDepth];
   Word values[kBlock / P::kPerWord][kHeadSize];
+  Word key_offsets[kBlock];  // minus what folding adds to each key's scores
   float query_scale, key_scale, value_scale;
 
   // The first `count` rows hold the tokens. Rows up to the next multiple of kQueries are zero.
@@ -58,6 +60,14 @@ struct alignas(kAlignment) HeadBlock {
       for (int r = 0; r < count; r += P::kPerWord) {
         store(&values[r / P::kPerWord][c],
               interleaved([&](int i) GWK_LAMBDA { return load(v[r + i] + c) * sv.in; }));
+      }
+    }
+    if constexpr (P::kScaled) {
+      for (int r = 0; r < count; ++r) {
+        const auto key = load<std::array<int16_t, kHeadSize>>(keys[r]);
+        int32_t offset = 0;
+        for (int i = 0; i < 2 * kFolds; ++i) offset -= key[i] * key[i + 2 * kFolds];
+        key_offsets[r] = offset;
       }
     }
   }
@@ -109,9 +119,14 @@ class RunningSoftmax {
   void add(const HeadBlock<P>& block, int keys) {
     const float scale = query_scale_ * block.key_scale;
     Words top[kQueryVectors];
-    score(block, keys, top);
+    Words offsets[kQueryVectors] = {};
+    if (P::kScaled && has_spare_adders()) {
+      if constexpr (P::kScaled) score_by_folds(block, keys, top, offsets);
+    } else {
+      score_by_products(block, keys, top);
+    }
     for (int v = 0; v < kQueryVectors; ++v) {
-      const Floats block_top = to_floats(top[v]) * scale;
+      const Floats block_top = to_floats(top[v] - offsets[v]) * scale;
       // The side with the lower maximum shrinks.
       const Floats shrink = exp2<5>(-abs(block_top - top_[v]));
       const Ints higher = block_top > top_[v];
@@ -120,8 +135,8 @@ class RunningSoftmax {
 
       const auto mix = [&](int first, auto weight) GWK_LAMBDA {
         Words sums[kTileColumns][1];
-        multiply_tile<Word>({&block.values[0][first], 1, kHeadSize}, weight,
-                            ceil_div(keys, P::kPerWord), sums);
+        multiply_tile(Strided<Word>{&block.values[0][first], 1, kHeadSize}, weight,
+                      ceil_div(keys, P::kPerWord), sums);
         const Floats value_gain = gain * block.value_scale;
         unroll<kTileColumns>([&](auto c) GWK_LAMBDA {
           mixed_[first + c][v] = mixed_[first + c][v] * keep + to_floats(sums[c][0]) * value_gain;
@@ -167,14 +182,17 @@ class RunningSoftmax {
   using Words = typename P::Words;
   static constexpr int kDepth = HeadBlock<P>::kDepth;
 
-  GWK_INLINE void score(const HeadBlock<P>& block, int keys, Words (&top)[kQueryVectors]) {
+  GWK_INLINE Words query(int v, int64_t k) const {
+    return load<Words>(queries_ + k * kBlock + v * kLanes);
+  }
+
+  // Fills scores_ and `top` from tile(first key, sums[keys][kQueryVectors]).
+  template <int TileKeys, class Tile>
+  GWK_INLINE void score(int keys, Words (&top)[kQueryVectors], Tile tile) {
     for (Words& each : top) each = splat(std::numeric_limits<Word>::lowest());
-    const Word* const queries = queries_;
-    const auto query = [&](int v, int64_t k)
-                           GWK_LAMBDA { return load<Words>(queries + k * kBlock + v * kLanes); };
-    const auto tile = [&](int first, auto count) GWK_LAMBDA {
+    const auto run = [&](int first, auto count) GWK_LAMBDA {
       Words sums[count][kQueryVectors];
-      multiply_tile<Word>({block.keys[first], kDepth, 1}, query, kDepth, sums);
+      tile(first, sums);
       unroll<count * kQueryVectors>([&](auto i) GWK_LAMBDA {
         constexpr int r = i / kQueryVectors, v = i % kQueryVectors;
         scores_[v][first + r] = sums[r][v];
@@ -182,10 +200,43 @@ class RunningSoftmax {
       });
     };
     int first = 0;
-    for (; first + kTileKeys <= keys; first += kTileKeys) {
-      tile(first, std::integral_constant<int, kTileKeys>{});
-    }
-    for (; first < keys; ++first) tile(first, std::integral_constant<int, 1>{});
+    for (; first + TileKeys <= keys; first += TileKeys) run(first, Constant<TileKeys>{});
+    for (; first < keys; ++first) run(first, Constant<1>{});
+  }
+
+  GWK_INLINE void score_by_products(const HeadBlock<P>& block, int keys,
+                                    Words (&top)[kQueryVectors]) {
+    score<kRegisters / 4>(keys, top, [&](int first, auto& sums) GWK_LAMBDA {
+      const auto queries = [&](int v, int64_t k) GWK_LAMBDA { return query(v, k); };
+      multiply_tile(Strided<Word>{block.keys[first], kDepth, 1}, queries, kDepth, sums);
+    });
+  }
+
+  // The same scores, bit for bit, plus `offsets`. A fold is Winograd's trade of a product for two
+  // additions: for a query's words a, b and a key's c, d, (a + d)(b + c) = ac + bd + ab + cd. The
+  // key's cd is taken off here. The query's ab is in all of its scores, so the softmax ignores it.
+  GWK_INLINE void score_by_folds(const HeadBlock<P>& block, int keys, Ints (&top)[kQueryVectors],
+                                 Ints (&offsets)[kQueryVectors]) {
+    Ints q[kQueryVectors][kDepth];
+    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
+      unroll<kDepth>([&](auto k) GWK_LAMBDA { q[v][k] = query(v, k); });
+      unroll<kFolds>([&](auto k) GWK_LAMBDA {
+        offsets[v] = multiply_add(q[v][k], q[v][k + kFolds], offsets[v]);
+      });
+    });
+    score<2>(keys, top, [&]<int Keys>(int first, Ints(&sums)[Keys][kQueryVectors]) GWK_LAMBDA {
+      unroll<Keys*(kDepth - kFolds) * kQueryVectors>([&](auto i) GWK_LAMBDA {
+        constexpr int v = i % kQueryVectors, k = i / kQueryVectors % (kDepth - kFolds);
+        constexpr int r = i / kQueryVectors / (kDepth - kFolds), other = k + kFolds;
+        const auto key = [&](int word)
+                             GWK_LAMBDA { return splat(load<Word>(&block.keys[first + r][word])); };
+        const auto plus = [](Ints a, Ints b) GWK_LAMBDA { return (Ints)((Halves)a + (Halves)b); };
+        Ints& sum = sums[r][v];
+        if constexpr (k == 0) sum = splat(block.key_offsets[first + r]);
+        sum = k < kFolds ? multiply_add(plus(q[v][k], key(other)), plus(q[v][other], key(k)), sum)
+                         : multiply_add(key(other), q[v][other], sum);
+      });
+    });
   }
 
   static GWK_INLINE Floats weigh(Floats gap) { return exp2<P::kExpDegree>(gap); }

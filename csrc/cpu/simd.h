@@ -36,19 +36,21 @@ constexpr float kInfinity = __builtin_inff();
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
 // f(0), ..., f(N - 1), with each index a compile-time constant.
 template <int N, class F>
 GWK_INLINE void unroll(F&& f) {
-  [&]<int... I>(std::integer_sequence<int, I...>) GWK_LAMBDA {
-    (f(std::integral_constant<int, I>{}), ...);
-  }(std::make_integer_sequence<int, N>{});
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      GWK_LAMBDA { (f(Constant<I>{}), ...); }(std::make_integer_sequence<int, N>{});
 }
 
 // f(n), for a run-time n in [1, N], as a compile-time constant.
 template <int N, class F>
 GWK_INLINE void with_constant(int n, F&& f) {
   if (n == N) {
-    f(std::integral_constant<int, N>{});
+    f(Constant<N>{});
   } else if constexpr (N > 1) {
     with_constant<N - 1>(n, f);
   }
@@ -297,6 +299,15 @@ GWK_INLINE Halves exp2_falling(Halves x) {
 #else
   return ((twice >> whole) + 1) >> 1;
 #endif
+#endif
+}
+
+// Zen has two vector adders beside its two multipliers. Intel's share their ports.
+GWK_INLINE bool has_spare_adders() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
 #endif
 }
 
