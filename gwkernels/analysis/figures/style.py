@@ -5,11 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 # From Okabe and Ito's palette, which holds up for colour-blind readers.
 INPUT, FORECAST, TRUTH, FAINT = "#0072B2", "#D55E00", "#B4B4B4", "#555555"
+EMPTY = "#DDE1E4"
 FILE_DPI = 200
+PAGE_WIDTH = 11.0
+SMALLEST_MISMATCH = 1e-12
 
 _STYLE = {
     "font.size": 12,
@@ -29,6 +34,17 @@ def styled() -> Iterator[None]:
     """Decorates a function that draws a figure."""
     with matplotlib.style.context(["default", _STYLE]):
         yield
+
+
+def page_figure(description: str, height: float) -> Figure:
+    """A figure as wide as a report, which shows `description` to those who cannot see it."""
+    figure = Figure(figsize=(PAGE_WIDTH, height))
+    figure.set_label(description)
+    return figure
+
+
+def on_log_scale(mismatch: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.maximum(mismatch, SMALLEST_MISMATCH)
 
 
 def literal(text: str) -> str:

@@ -13,6 +13,7 @@ from gwkernels.waveforms import grid
 PAPER_TIMES = np.arange(-10_000.0, 130.0)
 """The samples of a row in the files of Tiki, Pham and Huerta, arXiv:2409.03833."""
 EXAMPLE_BLOCK = 4096
+BYTES_PER_READ = 1 << 27
 
 Rows = NDArray[Any]
 
@@ -25,6 +26,8 @@ class Batch:
     has_merger: bool
     read: Callable[[slice], Rows]
     """Rows start..stop, as (rows, samples)."""
+    max_rows: int
+    """How many rows to read at most at a time, to bound the memory."""
     notes: tuple[str, ...] = ()
     parameters: NDArray[np.float64] | None = None
     """(count, 4), if known: the mass ratio, both spins and the inclination."""
@@ -39,7 +42,7 @@ class Batch:
         parameters: NDArray[np.float64] | None = None,
     ) -> "Batch":
         """The batch in an array that `fetch` indexes. Its width says what its rows hold."""
-        if len(shape) not in (1, 2):
+        if len(shape) not in (1, 2) or not shape[-1]:
             raise ValueError(f"expected an array of shape (waveforms, samples), got {shape}")
         if dtype.char not in "fdFD":
             raise ValueError(f"expected strain in single or double precision, got {dtype}")
@@ -65,7 +68,8 @@ class Batch:
             return np.ascontiguousarray(block[:, :: samples.step], dtype.newbyteorder("="))
 
         count = shape[0] if len(shape) == 2 else 1
-        return cls(count, bool(axis[-1] > grid.INPUT_END), read, (note,), parameters)
+        max_rows = max(1, BYTES_PER_READ // (width * dtype.itemsize))
+        return cls(count, bool(axis[-1] > grid.INPUT_END), read, max_rows, (note,), parameters)
 
     @classmethod
     def examples(cls, count: int) -> "Batch":
@@ -82,7 +86,8 @@ class Batch:
             parts = [block(first)[max(start - first, 0) : stop - first] for first in firsts]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-        return cls(count, True, read, ("built-in example binaries, seen from random directions",))
+        note = "built-in example binaries, seen from random directions"
+        return cls(count, True, read, EXAMPLE_BLOCK, (note,))
 
     def split(self, rows: Rows) -> tuple[Rows, Rows | None]:
         """The input, and the true forecast samples if there are any."""

@@ -1,7 +1,11 @@
 """The command-line options that say how to read a file."""
 
 import argparse
-import math
+from collections.abc import Callable
+from contextlib import suppress
+
+# Just past pi and 2 pi, so that rounded values pass and degrees do not.
+_ANGLES = {"inclination": (0.0, 3.15), "azimuth": (-6.3, 6.3)}
 
 
 def add_layout_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,28 +23,22 @@ def add_layout_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_direction_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     """The direction from which modes are seen."""
-    for name, largest in (("inclination", "pi"), ("azimuth", "2 pi")):
+    for name, span in _ANGLES.items():
         parser.add_argument(
             f"--{name}",
-            type=_inclination if name == "inclination" else _azimuth,
+            type=bounded(*span, "radians"),
             metavar="RADIANS",
-            help=f"of the observer, up to {largest}, for input with modes (default: {default})",
+            help=f"of the observer, for input with modes (default: {default})",
         )
 
 
-def _inclination(text: str) -> float:
-    return _angle(text, 0.0, math.pi)
+def bounded(low: float, high: float, what: str) -> Callable[[str], float]:
+    """An argparse type for a number within a span."""
 
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if low <= float(text) <= high:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"expected {what} from {low:g} to {high:g}, got {text!r}")
 
-def _azimuth(text: str) -> float:
-    return _angle(text, -2 * math.pi, 2 * math.pi)
-
-
-def _angle(text: str, low: float, high: float) -> float:
-    rounding = 0.01  # so that 3.1416 passes for pi
-    try:
-        if low - rounding <= float(text) <= high + rounding:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected radians from {low:.3g} to {high:.3g}, got {text!r}")
+    return parse
