@@ -1,0 +1,205 @@
+"""`Forecaster.complete`: from a caller's series to the joined result, a few rows at a time."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gwkernels.forecasting.completion.bridge import FARTHEST
+from gwkernels.forecasting.completion.chirp import WINDOW, Array
+from gwkernels.forecasting.completion.continuation import Continuation, continue_inspiral
+from gwkernels.forecasting.completion.domain import describe, reasons
+from gwkernels.forecasting.completion.estimate import estimate_mismatch, symptoms
+from gwkernels.forecasting.completion.samples import ROWS, TAPS, Samples
+from gwkernels.forecasting.completion.series import Series
+from gwkernels.forecasting.completion.survey import survey
+from gwkernels.forecasting.completion.timing import PAST_PEAK, Timing
+from gwkernels.forecasting.forecaster import Forecaster
+from gwkernels.waveforms import grid
+from gwkernels.waveforms.overlap import mismatch
+
+NOT_FINITE = "NaN or infinity in the strain"
+SILENT = "the strain is constant, or all zeros"
+RINGDOWN_ONLY = "no inspiral: it begins at its merger"
+NEEDS_MASS = "if its times are in seconds, give the total mass"
+HAS_MASS = "if its times are already in M, give no total mass"
+
+# Output samples made at a time.
+_SAMPLES = 1 << 15
+# Steps in M outside this span suggest other units.
+_PLAUSIBLE_STEPS = (0.02, 200.0)
+
+
+@dataclass(frozen=True)
+class Completion:
+    """An input joined to its forecast. Times are in the caller's units and from the caller's epoch.
+
+    All fields but the first two have the batch's shape, or are plain scalars for one waveform.
+    """
+
+    times: Any
+    """(m,) the input's times, continued at its rate to 128 M after the (latest) peak."""
+    strain: Any
+    """(..., m) the input up to `cut_time`, unchanged, and the forecast after it."""
+    peak_time: Any
+    cut_time: Any
+    """The time of the last sample that the forecast was made from."""
+    in_domain: Any
+    reason: Any
+    """The likely cause where `in_domain` is false, and otherwise empty."""
+    estimated_mismatch: Any
+    """Nine in ten forecasts are better than this. It is 1 outside the domain."""
+    mismatch: Any
+    """Against the input's own samples after the cut, maximised over time. NaN if there are none."""
+    mismatch_time_phase: Any
+    """The same, maximised over time and phase."""
+
+
+class _Part(NamedTuple):
+    """Rows that keep the same number of input samples."""
+
+    rows: Array
+    kept: int
+    forecast: Continuation
+
+
+def complete(
+    forecaster: Forecaster,
+    times: Any,
+    strain: Any,
+    total_mass: float | None,
+    peak_time: Any,
+    cut: float | None,
+    strict: bool,
+) -> Completion:
+    """See `Forecaster.complete`."""
+    if cut is not None and not (np.ndim(cut) == 0 and -FARTHEST <= cut <= 0):
+        raise ValueError(f"cut must be in M from the peak, -400 to 0 in the domain, got {cut}")
+    series = Series.of(times, strain, total_mass)
+    given = None if peak_time is None else _given_peaks(peak_time, series)
+    count = len(series.strain)
+    fields = defaultdict(lambda: np.full(count, np.nan), reason=np.full(count, "", object))
+    fields["reason"][(series.strain == series.strain[:, :1]).all(1)] = SILENT
+    fields["reason"][~np.isfinite(series.strain).all(1)] = NOT_FINITE
+    usable = np.flatnonzero(fields["reason"] == "")
+    if len(usable) < count and (strict or not series.shape):
+        raise ValueError(_refusal(fields["reason"], series.shape))
+
+    parts = []
+    size = max(1, min(ROWS, ROWS * _SAMPLES // len(series.lags)))
+    for first in range(0, len(usable), size):
+        parts += _forecast(forecaster, series, usable[first : first + size], given, cut, fields)
+    in_domain = fields["reason"] == ""
+    if strict and not in_domain.all():
+        advice = "Pass strict=False, or --force, to forecast it anyway"
+        raise ValueError(f"{_refusal(fields['reason'], series.shape)}. {advice}")
+    fields["estimated_mismatch"][~in_domain] = 1
+    fields["in_domain"] = in_domain
+
+    joined_times, joined = _join(series, parts)
+    result = {"times": joined_times, "strain": joined.reshape(*series.shape, len(joined_times))}
+    if isinstance(strain, torch.Tensor):
+        result = {name: torch.from_numpy(x).to(strain.device) for name, x in result.items()}
+    for name in Completion.__dataclass_fields__.keys() - result.keys():
+        result[name] = fields[name].reshape(series.shape) if series.shape else fields[name].item()
+    return Completion(**result)
+
+
+def _forecast(
+    forecaster: Forecaster,
+    series: Series,
+    rows: Array,
+    given: Array | None,
+    cut: float | None,
+    fields: dict[str, Array],
+) -> list[_Part]:
+    """Cut, forecast and judge `rows`, and fill in their `fields`."""
+    whole = Samples.thinned(series.lags, series.strain, rows)
+    if given is None:
+        peak, ringdown_only = survey(whole)
+        fields["reason"][rows[ringdown_only]] = RINGDOWN_ONLY
+    else:
+        peak = given[rows]
+    merged = np.where(peak < -PAST_PEAK, grid.FORECAST_START, np.inf)
+    kept = np.searchsorted(series.lags, peak + (merged if cut is None else cut), "right")
+    kept = np.maximum(kept, TAPS)
+
+    parts = []
+    for count in np.unique(kept):
+        same, lag = kept == count, series.lags[count - 1]
+        own = rows[same]
+        untouched = same.all() and lag == 0
+        samples = whole if untouched else Samples.thinned(series.lags[:count], series.strain, own)
+        timing = Timing.of(samples, peak[same] - lag, given is not None)
+        forecast = continue_inspiral(forecaster, samples, timing)
+        found = reasons(samples, timing, forecaster.config)
+        fields["reason"][own] = [
+            earlier or (reason and reason + _hint(series))
+            for earlier, reason in zip(fields["reason"][own], found, strict=True)
+        ]
+        fields["estimated_mismatch"][own] = _estimate(forecaster, samples, forecast)
+        fields["cut_time"][own] = series.times[count - 1]
+        fields["peak_time"][own] = series.times[count - 1] + series.unit * timing.peak
+        if -lag > PAST_PEAK:
+            after = np.arange(grid.STEP, min(-lag, forecast.end), grid.STEP)
+            truth = Samples(whole.times - lag, whole.strain[same]).at(np.tile(after, (len(own), 1)))
+            pair = truth - timing.bridge.chirp.offset[:, 1:], forecast.oscillation(after)
+            fields["mismatch"][own] = mismatch(*pair, "time").numpy()
+            fields["mismatch_time_phase"][own] = mismatch(*pair, "time-phase").numpy()
+        parts.append(_Part(own, count, forecast))
+    return parts
+
+
+def _estimate(forecaster: Forecaster, samples: Samples, forecast: Continuation) -> Array:
+    def mismatch_with(other: Forecaster) -> torch.Tensor:
+        after = np.arange(grid.STEP, forecast.end, grid.STEP)
+        theirs = continue_inspiral(other, samples, forecast.timing)
+        return mismatch(theirs.oscillation(after), forecast.oscillation(after), "time")
+
+    features = symptoms(samples, forecast.timing, forecast.gap)
+    return estimate_mismatch(forecaster, features, mismatch_with)
+
+
+def _given_peaks(peak_time: Any, series: Series) -> Array:
+    """(B,) in M from the last sample."""
+    try:
+        times = np.broadcast_to(np.asarray(peak_time, np.float64), series.shape).reshape(-1)
+    except (TypeError, ValueError):
+        raise ValueError(f"peak_time must be a number, or have shape {series.shape}") from None
+    peaks: Array = (times - series.times[-1]) / series.unit
+    if not (inside := (peaks > series.lags[0]) & (peaks <= FARTHEST)).all():
+        raise ValueError(
+            f"peak_time is {times[~inside][0]}, but must lie after the input's start and at most "
+            f"{FARTHEST:g} M after its end, on its own times {series.times[0]}..{series.times[-1]}"
+        )
+    return peaks
+
+
+def _hint(series: Series) -> str:
+    """What to add to a reason when the units look wrong."""
+    step = -series.lags[0] / len(series.lags)
+    if not series.has_mass and (step < _PLAUSIBLE_STEPS[0] or -series.lags[0] < WINDOW / 100):
+        return f"; {NEEDS_MASS}"
+    return f"; {HAS_MASS}" if series.has_mass and step > _PLAUSIBLE_STEPS[1] else ""
+
+
+def _refusal(reason: Array, shape: tuple[int, ...]) -> str:
+    return f"refused {'; '.join(describe(reason, shape))}"
+
+
+def _join(series: Series, parts: list[_Part]) -> tuple[Array, Array]:
+    """The times and the (B, m) strain. Rows with no forecast continue as NaN."""
+    ends = [series.lags[part.kept - 1] + part.forecast.end for part in parts]
+    further = series.extension(max(ends, default=0))
+    lags = np.append(series.lags, further)
+    strain = np.empty((len(series.strain), len(lags)), series.strain.dtype.newbyteorder("="))
+    strain[:, : len(series.lags)], strain[:, len(series.lags) :] = series.strain, math.nan
+    for rows, kept, forecast in parts:
+        width = _SAMPLES // len(rows)
+        for first in range(kept, len(lags), width):
+            block = slice(first, first + width)
+            strain[rows, block] = forecast.at(lags[block] - lags[kept - 1])
+    return np.append(series.times, series.times[-1] + series.unit * further), strain

@@ -1,0 +1,64 @@
+"""A forecast's estimate of its own mismatch.
+
+The mismatch network has learned the errors of the shipped `compact`. The root of a mismatch is a
+distance, so another model's error is bounded by that and by its own distance from `compact`.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from gwkernels.forecasting.completion.chirp import WINDOW, Array
+from gwkernels.forecasting.completion.network import shipped
+from gwkernels.forecasting.completion.samples import Samples
+from gwkernels.forecasting.completion.timing import Timing
+from gwkernels.forecasting.forecaster import Forecaster
+from gwkernels.waveforms import grid
+
+TYPICAL_MISMATCH = 1e-3
+"""The network's output is the logarithm of a multiple of this."""
+_GAP_FLOOR = 1e-4
+
+
+def identity(forecaster: Forecaster) -> dict[str, Any]:
+    """What tells one model from another."""
+    return {"config": asdict(forecaster.config), "trained_on": forecaster.trained_on}
+
+
+def symptoms(samples: Samples, timing: Timing, gap: Array) -> Array:
+    """(B, features). `gap` is (B,): how far the model's forecast is from the input at the cut."""
+    amplitude = timing.bridge.chirp.amplitude.clip(np.finfo(float).tiny)
+    lead = (timing.peak - samples.times[0]).clip(WINDOW, -grid.INPUT_START)
+    return np.column_stack(
+        [
+            timing.bridge.features,
+            np.log(timing.peak - grid.FORECAST_START / 2),
+            np.minimum(timing.peak, -grid.FORECAST_START),
+            np.log(np.abs(gap) / amplitude + _GAP_FLOOR),
+            np.log(lead),
+            np.full(len(lead), float(timing.given)),
+            np.log1p(np.abs(timing.peak - timing.estimate)),
+        ]
+    )
+
+
+def estimate_mismatch(
+    forecaster: Forecaster, features: Array, mismatch_with: Callable[[Forecaster], torch.Tensor]
+) -> Array:
+    """(B,) what nine in ten such forecasts stay under. `mismatch_with` runs another model."""
+    network = shipped("mismatch")
+    logarithm = network.predict(features)[:, 0] + np.log(TYPICAL_MISMATCH)
+    distance = np.exp(np.minimum(logarithm, 0) / 2)
+    if identity(forecaster) != network.trained_on["forecaster"]:
+        distance += mismatch_with(_compact(forecaster.device, forecaster.backend)).sqrt().numpy()
+    result: Array = np.fmin(distance, 1) ** 2
+    return result
+
+
+@cache
+def _compact(device: torch.device, backend: str) -> Forecaster:
+    return Forecaster.load("compact", device, backend)

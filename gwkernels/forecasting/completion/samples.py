@@ -1,0 +1,57 @@
+"""Rows of strain on shared times, which can be read at any time in between."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gwkernels.forecasting.completion.chirp import Array
+
+TAPS = 6
+"""The interpolation's width, and so the fewest samples that can be read."""
+ROWS = 32
+"""Rows handled at a time, so that their arrays stay in the cache."""
+_FINEST_STEP = 1.0
+
+
+@dataclass(frozen=True)
+class Samples:
+    times: Array
+    """(n,) in M. The last one is zero."""
+    strain: Array
+    """(B, n) complex128."""
+
+    @classmethod
+    def thinned(cls, times: Array, strain: Array, rows: Array) -> "Samples":
+        """The `rows` of `strain` up to the end of `times`, with at most one sample for each M.
+
+        Finer steps add nothing at these frequencies, and interpolating them would amplify noise.
+        """
+        lags = times - times[-1]
+        step = min(_FINEST_STEP, -lags[0] / (2 * TAPS))
+        bins = np.ceil(lags / step - 0.01)  # so that rounding cannot put 1 M steps in one bin
+        kept = np.flatnonzero(np.append(bins[:-1] != bins[1:], True))
+        if len(kept) < TAPS:
+            kept = np.arange(len(lags))
+        return cls(lags[kept], strain[rows[:, None], kept].astype(np.complex128))
+
+    def at(self, times: Array) -> Array:
+        """The strain at (B, k) times. Outside its span, a row holds its first or last value."""
+        return interpolate(self.times, self.strain, times, TAPS)
+
+
+def interpolate(nodes: Array, rows: Array, times: Array, taps: int) -> Array:
+    """(B, n) rows on (n,) nodes -> (B, k) values, each row at its own `times`.
+
+    The polynomial through the nearest `taps` nodes, in Newton's form, at a cost linear in `taps`.
+    """
+    times = times.clip(nodes[0], nodes[-1])
+    first = (np.searchsorted(nodes, times) - taps // 2).clip(0, len(nodes) - taps)
+    start, stop = first.min(), first.max() + taps
+    nodes, differences, first = nodes[start:stop], rows[:, start:stop], first - start
+    row = np.arange(len(rows))[:, None]
+    result, product = differences.take(first + row * len(nodes)), np.ones_like(times)
+    for order in range(1, taps):
+        differences = np.diff(differences) * (1 / (nodes[order:] - nodes[:-order]))
+        product *= times - nodes[order - 1 :].take(first)
+        result += product * differences.take(first + row * differences.shape[1])
+    return result

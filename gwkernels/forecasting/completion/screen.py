@@ -1,0 +1,39 @@
+"""Judging rows that are already on the grid, with no resampling and no second forecast."""
+
+import numpy as np
+
+from gwkernels.forecasting.completion.chirp import Array
+from gwkernels.forecasting.completion.domain import reasons
+from gwkernels.forecasting.completion.estimate import estimate_mismatch, symptoms
+from gwkernels.forecasting.completion.samples import ROWS, Samples
+from gwkernels.forecasting.completion.timing import Timing
+from gwkernels.forecasting.forecaster import Forecaster
+from gwkernels.waveforms import grid
+from gwkernels.waveforms.overlap import mismatch
+
+
+def screen(forecaster: Forecaster, inspiral: Array, forecast: Array) -> tuple[Array, Array]:
+    """Each row's reason for being outside the domain, or "", and its estimated mismatch.
+
+    `inspiral` is finite (B, n) strain that ends at -102 M, and `forecast` its plain forecast.
+    """
+    reason, estimate = np.empty(len(inspiral), object), np.empty(len(inspiral))
+    for first in range(0, len(inspiral), ROWS):
+        rows = slice(first, first + ROWS)
+        reason[rows], estimate[rows] = _screen(forecaster, inspiral[rows], forecast[rows])
+    return reason, np.where(reason == "", estimate, 1)
+
+
+def _screen(forecaster: Forecaster, inspiral: Array, forecast: Array) -> tuple[list[str], Array]:
+    strain = inspiral[:, -grid.INPUT_SAMPLES :].astype(np.complex128)
+    samples = Samples(grid.INPUT_TIMES[-strain.shape[1] :] - grid.INPUT_END, strain)
+    timing = Timing.of(samples, np.full(len(strain), -grid.INPUT_END), given=True)
+    estimate = estimate_mismatch(
+        forecaster,
+        symptoms(samples, timing, np.zeros(len(strain))),
+        lambda other: mismatch(other(strain), forecast, "time"),
+    )
+    # A plain call leaves an offset in, and its forecast may be wrong by as much.
+    chirp = timing.bridge.chirp
+    offset = np.abs(chirp.offset[:, 1]) / chirp.amplitude
+    return reasons(samples, timing, forecaster.config), np.minimum(estimate + offset**2 / 2, 1)

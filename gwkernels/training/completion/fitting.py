@@ -1,0 +1,48 @@
+"""Fitting a `Network` to examples that are held in memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gwkernels.cli import progress
+from gwkernels.forecasting.completion.chirp import Array
+from gwkernels.forecasting.completion.network import Network
+from gwkernels.training.optimizer import learning_rate, make_optimizers
+from gwkernels.training.recipe import Optimizer
+
+BATCH_SIZE = 512
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""The network's outputs and the indices of their examples -> a mean."""
+
+
+def fit_network(
+    features: Array,
+    sizes: list[int],
+    loss: Loss,
+    steps: int,
+    options: Optimizer,
+    trained_on: dict[str, Any],
+) -> Network:
+    """`sizes` are those of the hidden layers and of the output."""
+    torch.manual_seed(0)
+    network = Network([features.shape[1], *sizes], trained_on)
+    # Cholesky's factor, so that the first k whitened features depend on the first k features only.
+    factor = np.linalg.cholesky(np.cov(features.T))
+    network.centre = torch.from_numpy(features.mean(0))
+    network.whitening = torch.from_numpy(np.linalg.inv(factor).T.copy())
+    inputs = network.whiten(features)
+    optimizers = make_optimizers(network, options)
+    with progress("fitting", steps, "step") as advance:
+        for step in range(steps):
+            rows = torch.randint(len(inputs), (BATCH_SIZE,))
+            loss(network(inputs[rows]), rows).backward()
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate(options, step, steps, [])
+                optimizer.step()
+                optimizer.zero_grad()
+            advance(1)
+    return network
