@@ -27,9 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_direction_arguments(parser, "0")
     add_layout_arguments(parser)
+    add = parser.add_argument
+    add("--total-mass", type=float, metavar="MSUN", help="say that the times are in seconds")
+    add("--peak-time", type=float, metavar="T", help="on the input's times (default: estimated)")
+    add(
+        "--cut",
+        type=float,
+        metavar="M",
+        help="cut the input this far from the peak, -400 to 0, and score the forecast on the rest "
+        "(default: -100 if it holds its merger)",
+    )
+    add("--force", action="store_true", help="forecast input outside the domain too, and mark it")
     add_engine_arguments(parser)
-    parser.add_argument("--output", type=Path, help="write the forecasts here (.h5, .npy)")
-    parser.add_argument("--plot", type=Path, help="draw the first forecast here (.png, .pdf, .svg)")
+    add("--output", type=Path, help="write here: .h5, .txt, .dat or .csv; for a batch, .h5 or .npy")
+    add("--plot", type=Path, help="draw the first forecast here (.png, .pdf, .svg)")
 
 
 def run(args: argparse.Namespace) -> Report:
@@ -41,19 +52,28 @@ def run(args: argparse.Namespace) -> Report:
         # Both files appear only if everything succeeds.
         output, plot = (x and stack.enter_context(atomic_path(x)) for x in (args.output, args.plot))
         source = _source(args)
+        options = {key: getattr(args, key) for key in ("total_mass", "peak_time", "cut")}
+        if isinstance(source, Batch) and any(x is not None for x in options.values()):
+            raise ValueError(
+                "--total-mass, --peak-time and --cut are for one waveform with its own times, "
+                "and not for a batch on the grid"
+            )
 
         from gwkernels import Forecaster
 
         forecaster = Forecaster.load(args.model, args.device, args.backend, args.precision)
         name = "/".join(args.input.resolve().parts[-2:]) if args.input else "Built-in examples"
         if isinstance(source, Batch):
-            from gwkernels.analysis.forecast_batch import forecast_batch
+            from gwkernels.analysis.forecast_batch import Outliers, forecast_batch
 
-            report = forecast_batch(forecaster, source, name, output, plot)
+            outliers: Outliers = "mark" if args.force else "refuse" if args.input else "trust"
+            report = forecast_batch(forecaster, source, name, output, plot, outliers)
         else:
             from gwkernels.analysis.forecast_single import forecast_single
 
-            report = forecast_single(forecaster, source, name, output, plot)
+            report = forecast_single(
+                forecaster, source, name, output, plot, strict=not args.force, **options
+            )
 
     written = {key: str(path) for key in ("output", "plot") if (path := getattr(args, key))}
     engine = {key: str(getattr(forecaster, key)) for key in ("backend", "device", "precision")}

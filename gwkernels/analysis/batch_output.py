@@ -16,14 +16,16 @@ from gwkernels.waveforms import grid
 FORMAT = "gwkernels-forecasts"
 FORMAT_VERSION = 1
 HDF5_SUFFIXES = (".h5", ".hdf5")
+TEXT = h5py.string_dtype()
 
 
 class Refusal(IntEnum):
-    """Why a row has no forecast. The values are stored in files."""
+    """Why a row has no forecast, or a forced one. The values are stored in files."""
 
     NONE = 0
     NOT_FINITE = 1
     SILENT = 2
+    OUT_OF_DOMAIN = 3
 
 
 class NpyOutput:
@@ -37,7 +39,7 @@ class NpyOutput:
     def append(self, forecast: NDArray[Any]) -> None:
         self._stream.write(forecast.tobytes())
 
-    def finish(self, refusal: NDArray[np.uint8], mismatch: NDArray[np.float64] | None) -> None:
+    def finish(self, refusal: NDArray[np.uint8], **columns: NDArray[Any]) -> None:
         self._stream.flush()
 
 
@@ -52,11 +54,10 @@ class Hdf5Output:
         first, self._written = self._written, self._written + len(forecast)
         self._file["forecast"][first : self._written] = forecast
 
-    def finish(self, refusal: NDArray[np.uint8], mismatch: NDArray[np.float64] | None) -> None:
+    def finish(self, refusal: NDArray[np.uint8], **columns: NDArray[Any]) -> None:
         codes = h5py.enum_dtype({code.name: code.value for code in Refusal}, np.uint8)
         self._file.create_dataset("refusal", data=refusal, dtype=codes)
-        if mismatch is not None:
-            self._file["mismatch"] = mismatch
+        self._file.update(columns)
 
 
 @contextmanager

@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from gwkernels.analysis.batch_output import Refusal, open_output
+from gwkernels.analysis.batch_output import TEXT, Refusal, open_output
 from gwkernels.cli import Report, progress
+from gwkernels.forecasting.completion.domain import describe
+from gwkernels.forecasting.completion.screen import screen
 from gwkernels.forecasting.forecaster import Forecaster
-from gwkernels.forecasting.inputs import name_rows
 from gwkernels.model.config import FRAME_WINDOW
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import Batch
@@ -22,6 +22,8 @@ CAUSES = {
     Refusal.NOT_FINITE: "NaN or infinity in the input",
     Refusal.SILENT: f"all zeros in the input's last {FRAME_WINDOW} samples",
 }
+Outliers = Literal["refuse", "mark", "trust"]
+"""What becomes of rows outside the domain. With "trust", no row is checked."""
 
 
 class Chunk(NamedTuple):
@@ -29,6 +31,10 @@ class Chunk(NamedTuple):
     forecast: NDArray[Any]
     """NaN where a row is refused."""
     refusal: NDArray[np.uint8]
+    reason: NDArray[np.object_]
+    """The refusal in words, or empty."""
+    estimated_mismatch: NDArray[np.float64]
+    """NaN where a row is not checked."""
     mismatch: NDArray[np.float64]
     """Maximised over time. NaN where there is no forecast or no truth."""
     seconds: float
@@ -36,32 +42,46 @@ class Chunk(NamedTuple):
 
 
 def forecast_batch(
-    forecaster: Forecaster, batch: Batch, name: str, output: Path | None, plot: Path | None
+    forecaster: Forecaster,
+    batch: Batch,
+    name: str,
+    output: Path | None,
+    plot: Path | None,
+    outliers: Outliers,
 ) -> Report:
     refusal, mismatches = np.empty(batch.count, np.uint8), np.empty(batch.count)
-    seconds = 0.0
+    reason, estimates, seconds = np.empty(batch.count, object), np.empty(batch.count), 0.0
     empty = forecaster(batch.split(batch.read(slice(0, 0)))[0])  # also checks the rows' shape
     with (
         open_output(output, batch.count, empty) if output else nullcontext() as file,
         progress("forecasting", batch.count, "waveforms") as advance,
     ):
-        for chunk in forecast_chunks(forecaster, batch, range(batch.count)):
+        for chunk in forecast_chunks(forecaster, batch, range(batch.count), outliers):
             refusal[chunk.rows], mismatches[chunk.rows] = chunk.refusal, chunk.mismatch
+            reason[chunk.rows], estimates[chunk.rows] = chunk.reason, chunk.estimated_mismatch
             seconds += chunk.seconds
             if file:
                 file.append(chunk.forecast)
             advance(len(chunk.forecast))
-        if batch.count and refusal.all():
-            raise ValueError("; ".join(describe_refusals(refusal)))
+        outside = refusal == Refusal.OUT_OF_DOMAIN
+        done = (refusal == Refusal.NONE) | (outside & (outliers == "mark"))
+        if batch.count and not done.any():
+            advice = ". Pass --force to forecast such rows anyway" if outside.any() else ""
+            raise ValueError("; ".join(describe(reason, reason.shape)) + advice)
+        columns: dict[str, NDArray[Any]] = {"mismatch": mismatches} if batch.has_merger else {}
+        if outliers != "trust":
+            columns |= {"estimated_mismatch": estimates, "reason": reason.astype(TEXT)}
         if file:
-            file.finish(refusal, mismatches if batch.has_merger else None)
+            file.finish(refusal, **columns)
     if plot:
-        _plot(forecaster, batch, refusal, name, plot)
-    return _report(refusal, mismatches, seconds)
+        _plot(forecaster, batch, done, name, plot)
+    return _report(done, reason, estimates, mismatches, seconds)
 
 
-def forecast_chunks(forecaster: Forecaster, batch: Batch, rows: range) -> Iterator[Chunk]:
-    size = forecaster.engine.rows_per_call
+def forecast_chunks(
+    forecaster: Forecaster, batch: Batch, rows: range, outliers: Outliers = "trust"
+) -> Iterator[Chunk]:
+    size = min(forecaster.engine.rows_per_call, batch.max_rows)
     for first in range(rows.start, rows.stop, size):
         part = slice(first, min(first + size, rows.stop))
         inspiral, truth = batch.split(batch.read(part))
@@ -71,16 +91,19 @@ def forecast_chunks(forecaster: Forecaster, batch: Batch, rows: range) -> Iterat
         except ValueError as error:
             raise ValueError(f"counting from row {first}: {error}" if first else error) from None
         seconds = time.perf_counter() - started
+        reason = np.array(["", *CAUSES.values()], object)[refusal]
+        estimate = np.full(len(forecast), np.nan)
+        if outliers != "trust":
+            good = refusal == Refusal.NONE
+            reason[good], estimate[good] = screen(forecaster, inspiral[good], forecast[good])
+            refusal[good & (reason != "")] = Refusal.OUT_OF_DOMAIN
+        if outliers == "refuse":
+            forecast[refusal == Refusal.OUT_OF_DOMAIN] = np.nan
         if truth is None:
             scores = np.full(len(forecast), np.nan)
         else:
             scores = mismatch(truth, forecast, "time").numpy()
-        yield Chunk(part, forecast, refusal, scores, seconds)
-
-
-def describe_refusals(refusal: NDArray[np.uint8]) -> list[str]:
-    marked = {cause: torch.from_numpy(refusal == code) for code, cause in CAUSES.items()}
-    return [f"{name_rows(x, refusal.shape)}: {cause}" for cause, x in marked.items() if x.any()]
+        yield Chunk(part, forecast, refusal, reason, estimate, scores, seconds)
 
 
 def _forecast_good_rows(
@@ -101,14 +124,14 @@ def _forecast_good_rows(
 
 
 def _plot(
-    forecaster: Forecaster, batch: Batch, refusal: NDArray[np.uint8], name: str, path: Path
+    forecaster: Forecaster, batch: Batch, done: NDArray[np.bool_], name: str, path: Path
 ) -> None:
     from gwkernels.analysis.figures.style import save
     from gwkernels.analysis.figures.waveform import Curves, forecast_figure
 
     if not batch.count:
         raise ValueError("the batch is empty, so there is nothing to plot")
-    row = int(refusal.argmin())
+    row = int(done.argmax())
     (chunk,) = forecast_chunks(forecaster, batch, range(row, row + 1))
     inspiral, truth = batch.split(batch.read(chunk.rows))
     read = inspiral[0, -forecaster.config.input_length :]
@@ -119,22 +142,36 @@ def _plot(
     save(forecast_figure(curves, f"{name}, row {row}", chunk.mismatch[0] if scored else None), path)
 
 
-def _report(refusal: NDArray[np.uint8], mismatches: NDArray[np.float64], seconds: float) -> Report:
-    refused = int(np.count_nonzero(refusal))
-    done = len(refusal) - refused
+def _report(
+    has_forecast: NDArray[np.bool_],
+    reason: NDArray[np.object_],
+    estimates: NDArray[np.float64],
+    mismatches: NDArray[np.float64],
+    seconds: float,
+) -> Report:
+    done = int(has_forecast.sum())
+    refused, forced = len(reason) - done, has_forecast & (reason != "")
     rate = done / seconds if done else 0.0
     data: dict[str, Any] = {
         "waveforms": done,
         "seconds": seconds,
         "waveforms_per_second": rate,
         "refused": refused,
-        "refusals": describe_refusals(refusal),
+        "refusals": describe(np.where(has_forecast, "", reason), reason.shape),
+        "forced": int(forced.sum()),
+        "estimated_mismatch": None,
         "mismatch": None,
     }
     plural = "" if done == 1 else "s"
     lines = [f"forecast: {done:,} waveform{plural} in {seconds:.3g} s, {rate:,.0f} waveforms/s"]
     if refused:
-        lines.append(f"refused: {refused:,} of {len(refusal):,}; {'; '.join(data['refusals'])}")
+        lines.append(f"refused: {refused:,} of {len(reason):,}; {'; '.join(data['refusals'])}")
+    if forced.any():
+        causes = "; ".join(describe(np.where(forced, reason, ""), reason.shape))
+        lines.append(f"OUT OF DOMAIN, forecast anyway: {data['forced']:,}; {causes}")
+    if len(trusted := estimates[np.isfinite(estimates) & (reason == "")]):
+        data["estimated_mismatch"] = float(np.median(trusted))
+        lines.append(f"estimated error: median bound on the mismatch {np.median(trusted):.1e}")
     if len(scored := mismatches[np.isfinite(mismatches)]):
         spread = {"median": np.median(scored), "mean": scored.mean(), "worst": scored.max()}
         data |= {"mismatch": float(spread["median"])}
