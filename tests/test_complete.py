@@ -12,6 +12,7 @@ from gwkernels.forecasting.completion.samples import interpolate
 from gwkernels.forecasting.completion.series import SOLAR_MASS_SECONDS
 from gwkernels.training.completion.__main__ import main as train
 from gwkernels.waveforms.examples import EXAMPLES
+from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
 from gwkernels.waveforms.modes import project, random_orientations
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import MAX_SAMPLES
@@ -237,6 +238,7 @@ def outside():
         "white noise": (times, noise, "noise"),
         "red noise": (times, np.convolve(noise, np.hanning(15), "same"), "nois"),
         "noisy": (times, strain + 0.2 * strain.std() * noise, "noise"),
+        "glitch": (times, strain + (times == -3000), "glitch"),
         "sinusoid": (times, np.exp(-0.1j * times), "sinusoid"),
         "linear sinusoid": (times, np.cos(0.07 * times) + 0j, "sinusoid"),
         "reversed": (times[:1500], strain[:1500][::-1], "backwards"),
@@ -255,7 +257,7 @@ def outside():
         "seconds": (1.4e9 + times * 60 * SOLAR_MASS_SECONDS, strain, "seconds.*total mass"),
         "ringdown": (np.arange(-5.0, 140), one(np.arange(-5.0, 140)), "no inspiral"),
         "wrong mass": (times * 0.4, strain, "total mass is wrong"),
-        "zero padding": (times, strain * (times < -2000), "refused"),
+        "linear chirp": (times, np.exp(1.5e-5j * (times + 5000) ** 2), "refused"),
     }
 
 
@@ -268,6 +270,23 @@ def test_input_outside_the_domain_is_refused_or_marked(forecaster, case):
     assert (forced.in_domain, forced.estimated_mismatch) == (False, 1)
     assert forced.reason
     assert np.isfinite(forced.strain).all()
+
+
+def test_a_row_that_the_model_cannot_take_spoils_no_other(forecaster):
+    times = until(-200)
+    strain = np.stack([one(times), one(times) * (times < -3500)])
+    result = forecaster.complete(times, strain, peak_time=0, strict=False)
+    assert result.in_domain.tolist() == [True, False]
+    assert np.isfinite(result.strain).all()
+
+
+def test_another_generator_is_accepted_but_not_far_beyond_the_domain(forecaster):
+    pytest.importorskip("lalsimulation")
+    for q, accepted in ((1, True), (4, True), (8, True), (20, False)):
+        times, modes = IMRPhenomTHM()(q, -0.3, 0.5, -5000)
+        result = forecaster.complete(times, project(modes, 0.7, 0), strict=False)
+        assert result.in_domain == accepted
+        assert result.mismatch < 2 * result.estimated_mismatch
 
 
 def bad_arguments():
@@ -329,6 +348,7 @@ def test_interpolation_is_exact_for_polynomials(taps, seed):
 
 @pytest.mark.parametrize("name", ["bridge", "mismatch"])
 def test_training_writes_a_network(name, tmp_path):
+    pytest.importorskip("lalsimulation")
     output = tmp_path / "network.safetensors"
     train([name, str(EXAMPLES), str(EXAMPLES), str(output), "--scale", "0.005"])
     network = Network.load(output)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gwkernels.forecasting.completion.bridge import FARTHEST
 from gwkernels.forecasting.completion.chirp import WINDOW, Array
 from gwkernels.forecasting.completion.continuation import Continuation, continue_inspiral
 from gwkernels.forecasting.completion.domain import describe, reasons
-from gwkernels.forecasting.completion.estimate import estimate_mismatch, symptoms
+from gwkernels.forecasting.completion.estimate import compact_mismatch, own_mismatch
 from gwkernels.forecasting.completion.samples import ROWS, TAPS, Samples
 from gwkernels.forecasting.completion.series import Series
 from gwkernels.forecasting.completion.survey import survey
@@ -100,7 +101,10 @@ def complete(
     fields["in_domain"] = in_domain
 
     joined_times, joined = _join(series, parts)
-    result = {"times": joined_times, "strain": joined.reshape(*series.shape, len(joined_times))}
+    result: dict[str, Any] = {
+        "times": joined_times,
+        "strain": joined.reshape(*series.shape, len(joined_times)),
+    }
     if isinstance(strain, torch.Tensor):
         result = {name: torch.from_numpy(x).to(strain.device) for name, x in result.items()}
     for name in Completion.__dataclass_fields__.keys() - result.keys():
@@ -135,12 +139,15 @@ def _forecast(
         samples = whole if untouched else Samples.thinned(series.lags[:count], series.strain, own)
         timing = Timing.of(samples, peak[same] - lag, given is not None)
         forecast = continue_inspiral(forecaster, samples, timing)
-        found = reasons(samples, timing, forecaster.config)
+        expected = np.where(forecast.failed, 1, compact_mismatch(samples, timing, forecast.gap))
+        found = reasons(samples, timing, expected, forecaster.config)
         fields["reason"][own] = [
             earlier or (reason and reason + _hint(series))
             for earlier, reason in zip(fields["reason"][own], found, strict=True)
         ]
-        fields["estimated_mismatch"][own] = _estimate(forecaster, samples, forecast)
+        fields["estimated_mismatch"][own] = own_mismatch(
+            forecaster, expected, partial(_mismatch_with, samples, forecast)
+        )
         fields["cut_time"][own] = series.times[count - 1]
         fields["peak_time"][own] = series.times[count - 1] + series.unit * timing.peak
         if -lag > PAST_PEAK:
@@ -153,14 +160,10 @@ def _forecast(
     return parts
 
 
-def _estimate(forecaster: Forecaster, samples: Samples, forecast: Continuation) -> Array:
-    def mismatch_with(other: Forecaster) -> torch.Tensor:
-        after = np.arange(grid.STEP, forecast.end, grid.STEP)
-        theirs = continue_inspiral(other, samples, forecast.timing)
-        return mismatch(theirs.oscillation(after), forecast.oscillation(after), "time")
-
-    features = symptoms(samples, forecast.timing, forecast.gap)
-    return estimate_mismatch(forecaster, features, mismatch_with)
+def _mismatch_with(samples: Samples, forecast: Continuation, other: Forecaster) -> torch.Tensor:
+    after = np.arange(grid.STEP, forecast.end, grid.STEP)
+    theirs = continue_inspiral(other, samples, forecast.timing)
+    return mismatch(theirs.oscillation(after), forecast.oscillation(after), "time")
 
 
 def _given_peaks(peak_time: Any, series: Series) -> Array:

@@ -14,7 +14,6 @@ from gwkernels.forecasting.completion.chirp import WINDOW, Array
 from gwkernels.forecasting.completion.samples import Samples, interpolate
 from gwkernels.forecasting.completion.timing import Timing
 from gwkernels.forecasting.forecaster import Forecaster
-from gwkernels.model.config import FRAME_WINDOW
 from gwkernels.waveforms import grid
 
 FADE = (-40.0, -12.0)
@@ -44,6 +43,8 @@ class Continuation:
     """(B,) the input less the curve, at the cut."""
     kink: Array
     """(B,) the same for their slopes."""
+    failed: Array
+    """(B,) the rows that were no waveform at all to the model, whose merger is left as zeros."""
 
     @property
     def end(self) -> float:
@@ -83,7 +84,12 @@ def continue_inspiral(forecaster: Forecaster, samples: Samples, timing: Timing) 
         lags = np.maximum(times[:, span] - end[:, None], FADE[0])
         curve[:, span] += share * (bridge.strain(lags, peak - end) - curve[:, span])
     known = np.minimum((times[:, length:] <= 0).sum(1), config.horizon - 1)
-    _run_model(forecaster, curve, known - known % config.decoder_patch)
+    known -= known % config.decoder_patch
+    for count in np.unique(known):
+        rows = known == count
+        curve[rows, length:] = _forecast(forecaster, curve[rows, : length + count])
+    failed = np.isnan(curve[:, -1])
+    curve[failed, length:] = 0
 
     # The offset goes back on, and the memory in it goes on growing.
     late = slice(max(int(np.searchsorted(nodes, (end - peak).min() - WINDOW)) - 1, 0), None)
@@ -96,7 +102,7 @@ def continue_inspiral(forecaster: Forecaster, samples: Samples, timing: Timing) 
     before = samples.at(-nudge)
     after = interpolate(nodes, curve, nudge - peak[:, None], _OUTPUT_TAPS)
     kink = (np.diff(before) + np.diff(after)) / -_NUDGE
-    return Continuation(timing, nodes, curve, before[:, 0] - after[:, 0], kink[:, 0])
+    return Continuation(timing, nodes, curve, before[:, 0] - after[:, 0], kink[:, 0], failed)
 
 
 def _radiated(strain: Array, times: Array, end: Array, amplitude: Array) -> Array:
@@ -110,10 +116,14 @@ def _radiated(strain: Array, times: Array, end: Array, amplitude: Array) -> Arra
     return result
 
 
-def _run_model(forecaster: Forecaster, curve: Array, known: Array) -> None:
-    """Forecast the end of each row of `curve` in place, from its first `known` samples there."""
-    length = forecaster.config.input_length
-    audible = curve[:, length - FRAME_WINDOW : length].any(1)
-    for count in np.unique(known[audible]):
-        rows = audible & (known == count)
-        curve[rows, length:] = forecaster(curve[rows, :length], curve[rows, length:][:, :count])
+def _forecast(forecaster: Forecaster, rows: Array) -> Array:
+    """Forecast inputs with their known samples. One that is no waveform at all may give NaN."""
+    config = forecaster.config
+    try:
+        return forecaster(rows[:, : config.input_length], rows[:, config.input_length :])
+    except ValueError:
+        if not config.frame:  # the amplitude is wrong, which the caller must hear
+            raise
+    if len(rows) == 1:
+        return np.full((1, config.horizon), np.nan)
+    return np.concatenate([_forecast(forecaster, row[None]) for row in rows])

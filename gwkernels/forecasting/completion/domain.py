@@ -28,6 +28,8 @@ _CHIRP_RATES = (0.08, 0.42)
 _CHIRP_RATE_SAMPLES = (40, 150)
 _ODDITY = 30.0
 _SURPRISE = 30.0
+_GLITCH = 5.0
+_HOPELESS_MISMATCH = 0.3
 # From one sample to the next, white noise changes by 1.41 times its size, and a waveform by less.
 _WHITE = 1.1
 _WHITE_SAMPLES = 64
@@ -37,13 +39,15 @@ _PERIOD_SCALE = 200.0
 Cause = tuple[Array, Callable[[int], str]]
 
 
-def reasons(samples: Samples, timing: Timing, config: ModelConfig) -> list[str]:
-    """Why each row is outside the domain, or "". The first cause that applies is named."""
+def reasons(samples: Samples, timing: Timing, expected: Array, config: ModelConfig) -> list[str]:
+    """Why each row is outside the domain, or "". `expected` is `compact`'s likely mismatch."""
+    needed = grid.STEP * config.min_input_length - grid.FORECAST_START
     causes = [
-        *_sampling_causes(samples),
+        *_sampling_causes(samples, needed),
         *_chirp_causes(timing.bridge),
-        *_timing_causes(samples, timing, config),
-        *_binary_causes(timing.bridge),
+        *_timing_causes(samples, timing, needed),
+        _glitch(samples, timing),
+        *_binary_causes(timing.bridge, expected),
     ]
     found = np.array([np.broadcast_to(bad, timing.peak.shape) for bad, _ in causes])
     return [causes[bad.argmax()][1](row) if bad.any() else "" for row, bad in enumerate(found.T)]
@@ -56,14 +60,17 @@ def describe(reason: Array, shape: tuple[int, ...]) -> list[str]:
     return [f"{name_rows(rows, shape)}: {reason[rows.argmax()]}" for rows in masks]
 
 
-def _sampling_causes(samples: Samples) -> list[Cause]:
+def _sampling_causes(samples: Samples, needed: float) -> list[Cause]:
     span, lags, steps = -samples.times[0], -samples.times[1:], np.diff(samples.times)
     allowed = COARSEST_STEP * (1 + lags / _PERIOD_SCALE) ** (3 / 8)
     worst = np.argmax(steps / allowed * (lags < -grid.INPUT_START))
     return [
         (
             np.array(span < WINDOW),
-            lambda _: f"too short: it has {span:.4g} M of inspiral, under {WINDOW:g} M",
+            lambda _: (
+                f"too short: it has {span:.4g} M of inspiral, and must start {needed:g} M "
+                "before the peak"
+            ),
         ),
         (
             steps[worst] > allowed[worst],
@@ -109,10 +116,9 @@ def _chirp_causes(bridge: Bridge) -> list[Cause]:
     ]
 
 
-def _timing_causes(samples: Samples, timing: Timing, config: ModelConfig) -> list[Cause]:
+def _timing_causes(samples: Samples, timing: Timing, needed: float) -> list[Cause]:
     estimate, surprise = timing.estimate, timing.peak - timing.estimate
     lead = timing.peak - samples.times[0]
-    needed = grid.STEP * config.min_input_length - grid.FORECAST_START
     return [
         (
             np.abs(surprise) > _SURPRISE,
@@ -138,7 +144,21 @@ def _timing_causes(samples: Samples, timing: Timing, config: ModelConfig) -> lis
     ]
 
 
-def _binary_causes(bridge: Bridge) -> list[Cause]:
+def _glitch(samples: Samples, timing: Timing) -> Cause:
+    """The model reads further back than the fit, and an inspiral is quieter there."""
+    chirp = timing.bridge.chirp
+    early = slice(*np.searchsorted(samples.times, [grid.INPUT_START, -WINDOW]))
+    loudest = np.abs(samples.strain[:, early] - chirp.offset[:, :1]).max(1, initial=0)
+    return (
+        loudest > _GLITCH * chirp.amplitude,
+        lambda row: (
+            f"a glitch or noise: its early part is {loudest[row] / chirp.amplitude[row]:.2g} "
+            "times louder than its end"
+        ),
+    )
+
+
+def _binary_causes(bridge: Bridge, expected: Array) -> list[Cause]:
     early, late = _CHIRP_RATE_SAMPLES
     # The symmetric mass ratio that would give this chirp at leading order.
     slowness = bridge.chirp.frequency(early) ** (-8 / 3) - bridge.chirp.frequency(late) ** (-8 / 3)
@@ -153,5 +173,9 @@ def _binary_causes(bridge: Bridge) -> list[Cause]:
             lambda _: (
                 "its phase is unlike a quasi-circular binary's: it may be eccentric or tapered"
             ),
+        ),
+        (
+            expected > _HOPELESS_MISMATCH,
+            lambda _: f"forecasts of such inputs fail: it may be eccentric, or {advice}",
         ),
     ]

@@ -46,16 +46,21 @@ def symptoms(samples: Samples, timing: Timing, gap: Array) -> Array:
     )
 
 
-def estimate_mismatch(
-    forecaster: Forecaster, features: Array, mismatch_with: Callable[[Forecaster], torch.Tensor]
+def compact_mismatch(samples: Samples, timing: Timing, gap: Array) -> Array:
+    """(B,) what nine in ten such forecasts by `compact` stay under."""
+    outputs = shipped("mismatch").predict(symptoms(samples, timing, gap))
+    result: Array = np.exp(np.fmin(outputs[:, 0] + np.log(TYPICAL_MISMATCH), 0))
+    return result
+
+
+def own_mismatch(
+    forecaster: Forecaster, compact: Array, mismatch_with: Callable[[Forecaster], torch.Tensor]
 ) -> Array:
-    """(B,) what nine in ten such forecasts stay under. `mismatch_with` runs another model."""
-    network = shipped("mismatch")
-    logarithm = network.predict(features)[:, 0] + np.log(TYPICAL_MISMATCH)
-    distance = np.exp(np.minimum(logarithm, 0) / 2)
-    if identity(forecaster) != network.trained_on["forecaster"]:
-        distance += mismatch_with(_compact(forecaster.device, forecaster.backend)).sqrt().numpy()
-    result: Array = np.fmin(distance, 1) ** 2
+    """The same for any model. `mismatch_with` sets its forecasts against another model's."""
+    if identity(forecaster) == shipped("mismatch").trained_on["forecaster"]:
+        return compact
+    apart = mismatch_with(_compact(forecaster.device, forecaster.backend)).numpy()
+    result: Array = np.fmin(np.sqrt(compact) + np.sqrt(apart), 1) ** 2
     return result
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gwkernels.forecasting.completion.chirp import Array
 from gwkernels.forecasting.completion.domain import reasons
-from gwkernels.forecasting.completion.estimate import estimate_mismatch, symptoms
+from gwkernels.forecasting.completion.estimate import compact_mismatch, own_mismatch
 from gwkernels.forecasting.completion.samples import ROWS, Samples
 from gwkernels.forecasting.completion.timing import Timing
 from gwkernels.forecasting.forecaster import Forecaster
@@ -28,12 +28,12 @@ def _screen(forecaster: Forecaster, inspiral: Array, forecast: Array) -> tuple[l
     strain = inspiral[:, -grid.INPUT_SAMPLES :].astype(np.complex128)
     samples = Samples(grid.INPUT_TIMES[-strain.shape[1] :] - grid.INPUT_END, strain)
     timing = Timing.of(samples, np.full(len(strain), -grid.INPUT_END), given=True)
-    estimate = estimate_mismatch(
-        forecaster,
-        symptoms(samples, timing, np.zeros(len(strain))),
-        lambda other: mismatch(other(strain), forecast, "time"),
+    expected = compact_mismatch(samples, timing, np.zeros(len(strain)))
+    estimate = own_mismatch(
+        forecaster, expected, lambda other: mismatch(other(strain), forecast, "time")
     )
     # A plain call leaves an offset in, and its forecast may be wrong by as much.
     chirp = timing.bridge.chirp
     offset = np.abs(chirp.offset[:, 1]) / chirp.amplitude
-    return reasons(samples, timing, forecaster.config), np.minimum(estimate + offset**2 / 2, 1)
+    found = reasons(samples, timing, expected, forecaster.config)
+    return found, np.minimum(estimate + offset**2 / 2, 1)

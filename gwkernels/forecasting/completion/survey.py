@@ -20,6 +20,8 @@ _QUIET_SHARE = 0.1
 # A fit that says where the peak is leaves less than this over, and its frequency rises by this.
 _CREDIBLE_RESIDUAL = 0.1
 _CREDIBLE_GROWTH = 1.2
+# A loud moment this long before the peak that the chirp leads to is a glitch, and no merger.
+_GLITCH_LEAD = 400.0
 
 
 class Survey(NamedTuple):
@@ -43,8 +45,11 @@ def survey(samples: Samples) -> Survey:
 
     end = np.maximum(loudest - _LOUDEST_TO_PEAK - NEAREST, min(first + WINDOW, 0))
     chirp = fit_chirp(samples.at(end[:, None] + LAGS))
-    credible = (rms(chirp.residual) < _CREDIBLE_RESIDUAL) & (chirp.growth > _CREDIBLE_GROWTH)
-    peak = np.maximum(end + Bridge.of(chirp).time_to_peak, loudest - _LOUDEST_TO_PEAK)
-    peak = np.where(rung_down, np.minimum(peak, loudest + _LOUDEST_TO_PEAK), peak)
-    peak = np.where(credible, peak, np.where(rung_down, loudest, np.inf))
+    fits = rms(chirp.residual) < _CREDIBLE_RESIDUAL
+    peak = np.where(chirp.growth > _CREDIBLE_GROWTH, end + Bridge.of(chirp).time_to_peak, np.inf)
+    peak = np.where(fits, peak, np.where(rung_down, loudest, np.inf))
+    latest = np.where(
+        rung_down & (peak < loudest + _GLITCH_LEAD), loudest + _LOUDEST_TO_PEAK, np.inf
+    )
+    peak = peak.clip(loudest - _LOUDEST_TO_PEAK, latest)
     return Survey(peak, rung_down & (loudest - first < NEAREST))

@@ -17,7 +17,9 @@ from gwkernels.forecasting.completion.network import Network
 from gwkernels.forecasting.forecaster import Forecaster
 from gwkernels.training.completion import bridge, mismatch
 from gwkernels.training.completion.fitting import fit_network
+from gwkernels.training.completion.views import beyond_domain
 from gwkernels.training.recipe import Optimizer
+from gwkernels.waveforms.binaries import Binaries
 from gwkernels.waveforms.shards import read_dataset, read_headers
 
 ROWS = 32
@@ -28,38 +30,43 @@ which is like neither, is taken for the main one."""
 
 
 def draw(
-    make: Callable[..., tuple[Array, ...]], datasets: list[Path], counts: list[int]
+    make: Callable[..., tuple[Array, ...]], mix: list[tuple[Binaries, float, float]]
 ) -> list[Array]:
-    """The joined fields of `counts` examples from the main dataset and from the other."""
+    """The joined fields of examples. `mix` holds binaries, a count, and the rough share of it."""
     rng, drawn = np.random.default_rng(0), []
-    with progress("examples", sum(counts), "example") as advance:
-        for dataset, count, rough in zip(datasets, counts, (ROUGH_SHARE, 0), strict=True):
-            binaries = read_dataset(dataset)
-            for _ in range(0, count, ROWS):
+    with progress("examples", round(sum(count for _, count, _ in mix)), "example") as advance:
+        for binaries, count, rough in mix:
+            for _ in range(0, round(count), ROWS):
                 drawn.append(make(binaries[rng.integers(len(binaries), size=ROWS)], rng, rough))
                 advance(ROWS)
     return [np.concatenate(field) for field in zip(*drawn, strict=True)]
 
 
-def train_bridge(datasets: list[Path], scale: float, trained_on: dict[str, Any]) -> Network:
-    counts = [round(scale * count) for count in (340_000, 60_000)]
-    examples = bridge.Examples(*draw(bridge.draw_examples, datasets, counts))
+def train_bridge(
+    main: Binaries, other: Binaries, scale: float, trained_on: dict[str, Any]
+) -> Network:
+    mix = [(main, scale * 340_000, ROUGH_SHARE), (other, scale * 60_000, 0)]
+    examples = bridge.Examples(*draw(bridge.draw_examples, mix))
     loss, sizes = bridge.bridge_loss(examples), [96, 96, 96, OUTPUTS]
     steps, options = round(scale * 50_000), Optimizer(rate=8e-3, weight_decay=0.002)
     return fit_network(examples.features, sizes, loss, steps, options, trained_on)
 
 
-def train_mismatch(datasets: list[Path], scale: float, trained_on: dict[str, Any]) -> Network:
+def train_mismatch(
+    main: Binaries, other: Binaries, scale: float, trained_on: dict[str, Any]
+) -> Network:
     forecaster = Forecaster.load("compact")
-    make = partial(mismatch.draw_examples, forecaster)
-    counts = [round(scale * count) for count in (70_000, 30_000)]
-    examples = mismatch.Examples(*draw(make, datasets, counts))
-    loss, trained_on = (
-        mismatch.mismatch_loss(examples),
-        trained_on | {"forecaster": identity(forecaster)},
-    )
-    steps, options = round(scale * 5000), Optimizer(rate=5e-3, weight_decay=0.05)
-    return fit_network(examples.features, [48, 48, 48, 1], loss, steps, options, trained_on)
+    beyond = beyond_domain(round(scale * 2000), np.random.default_rng(0))
+    mix = [
+        (main, scale * 90_000, ROUGH_SHARE),
+        (other, scale * 35_000, 0),
+        (beyond, scale * 15_000, ROUGH_SHARE),
+    ]
+    examples = mismatch.Examples(*draw(partial(mismatch.draw_examples, forecaster), mix))
+    loss, sizes = mismatch.mismatch_loss(examples), [64, 64, 64, 1]
+    steps, options = round(scale * 8000), Optimizer(rate=5e-3, weight_decay=0.05)
+    trained_on = trained_on | {"forecaster": identity(forecaster)}
+    return fit_network(examples.features, sizes, loss, steps, options, trained_on)
 
 
 def main(argv: list[str]) -> None:
@@ -75,7 +82,8 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     datasets = [args.main, args.other]
     provenance = {"datasets": [read_headers(dataset)[0].provenance for dataset in datasets]}
-    trainers[args.network](datasets, args.scale, provenance).save(args.output)
+    binaries, others = map(read_dataset, datasets)
+    trainers[args.network](binaries, others, args.scale, provenance).save(args.output)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gwkernels.forecasting.completion.chirp import Array
-from gwkernels.waveforms.binaries import Binaries, stencil
+from gwkernels.waveforms import grid
+from gwkernels.waveforms.binaries import DEFAULT_START, Binaries, stencil, time_axis, to_coorbital
+from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
 from gwkernels.waveforms.modes import project, random_orientations
 
 EDGE_ON_SHARE = 0.05
 QUADRUPOLE_SHARE = 0.1
 DROPPING_SHARE = 0.15
+BEYOND_MASS_RATIO = 30.0
+BEYOND_SPIN = 0.98
 
 # What sets a simulation apart from a model. Sizes are drawn evenly in their logarithm.
 _ECCENTRICITY = (1e-5, 3e-3)
@@ -35,6 +39,19 @@ class View(NamedTuple):
     """(B, n) log |h_22|"""
 
 
+def beyond_domain(count: int, rng: np.random.Generator) -> Binaries:
+    """IMRPhenomTHM binaries with too large a mass ratio or spin, which `generate` never makes."""
+    ratios = BEYOND_MASS_RATIO ** rng.random(10 * count)
+    drawn = np.column_stack([ratios, rng.uniform(-BEYOND_SPIN, BEYOND_SPIN, (len(ratios), 2))])
+    limits = grid.MAX_MASS_RATIO, grid.MAX_SPIN, grid.MAX_SPIN
+    parameters = drawn[(np.abs(drawn) > limits).any(1)][:count]
+    source, nodes = IMRPhenomTHM(), time_axis()
+    # Such binaries merge sooner than the source allows for, so it is asked for a longer span.
+    made = [to_coorbital(*source(q, s1, s2, 2 * DEFAULT_START), nodes) for q, s1, s2 in parameters]
+    phase, amplitudes = map(np.stack, zip(*made, strict=True))
+    return Binaries(nodes, source.labels, parameters, phase, amplitudes)
+
+
 def view(binaries: Binaries, times: Array, rng: np.random.Generator, rough: float = 0) -> View:
     """Each binary at (n,) times, from a random direction. A share of the rows is `rough`."""
     count = len(binaries)
@@ -50,7 +67,8 @@ def view(binaries: Binaries, times: Array, rng: np.random.Generator, rough: floa
     chosen = rng.random((count, 1)) < rough
 
     def size(span: tuple[float, float]) -> Array:
-        result: Array = np.exp(rng.uniform(*np.log(span), (count, 1))) * chosen
+        low, high = np.log(span)
+        result: Array = np.exp(rng.uniform(low, high, (count, 1))) * chosen
         return result
 
     left = _PLUNGE - np.minimum(times, 0)
