@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gwkernels.cli import Report, add_engine_arguments, execute, positive_int
 from gwkernels.files import atomic_path
+from gwkernels.forecasting.ranks import join_ranks
 from gwkernels.waveforms.readers import Batch, Waveform, read
 from gwkernels.waveforms.readers.options import add_direction_arguments, add_layout_arguments
 
@@ -43,14 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=Path, help="draw the first forecast here (.png, .pdf, .svg)")
 
 
-def run(args: argparse.Namespace) -> Report:
+def run(args: argparse.Namespace) -> Report | None:
     if args.plot and args.plot.suffix.lower() not in PLOT_SUFFIXES:
         raise ValueError(f"--plot must end in {', '.join(PLOT_SUFFIXES)}, got {args.plot}")
     if args.input and args.output and args.input.resolve() == args.output.resolve():
         raise ValueError(f"--output would overwrite the input, {args.input}")
     with ExitStack() as stack:
+        ranks = stack.enter_context(join_ranks())
         # Both files appear only if everything succeeds.
-        output, plot = (x and stack.enter_context(atomic_path(x)) for x in (args.output, args.plot))
+        files = (None, None) if ranks.rank else (args.output, args.plot)
+        output, plot = (x and stack.enter_context(atomic_path(x)) for x in files)
         source = _source(args)
         options = {key: getattr(args, key) for key in ("total_mass", "peak_time", "cut")}
         if isinstance(source, Batch) and any(x is not None for x in options.values()):
@@ -59,15 +62,22 @@ def run(args: argparse.Namespace) -> Report:
                 "and not for a batch on the grid"
             )
 
+        if ranks.rank and not isinstance(source, Batch):
+            return None
+
         from gwkernels import Forecaster
 
-        forecaster = Forecaster.load(args.model, args.device, args.backend, args.precision)
+        device = ranks.device(args.device)
+        forecaster = Forecaster.load(args.model, device, args.backend, args.precision)
         name = "/".join(args.input.resolve().parts[-2:]) if args.input else "Built-in examples"
         if isinstance(source, Batch):
-            from gwkernels.analysis.forecast_batch import Outliers, forecast_batch
+            from gwkernels.analysis.forecast_batch import Outliers, forecast_batch, shared_chunks
 
             outliers: Outliers = "mark" if args.force else "refuse" if args.input else "trust"
-            report = forecast_batch(forecaster, source, name, output, plot, outliers)
+            if ranks.rank:  # its chunks go to the first rank, which writes and reports
+                list(shared_chunks(forecaster, source, outliers, ranks))
+                return None
+            report = forecast_batch(forecaster, source, name, output, plot, outliers, ranks)
         else:
             from gwkernels.analysis.forecast_single import forecast_single
 

@@ -14,6 +14,7 @@ from gwkernels.cli import Report, progress
 from gwkernels.forecasting.completion.domain import describe
 from gwkernels.forecasting.completion.screen import screen
 from gwkernels.forecasting.forecaster import Forecaster
+from gwkernels.forecasting.ranks import Ranks
 from gwkernels.model.config import FRAME_WINDOW
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import Batch
@@ -48,18 +49,20 @@ def forecast_batch(
     output: Path | None,
     plot: Path | None,
     outliers: Outliers,
+    ranks: Ranks,
 ) -> Report:
     refusal, mismatches = np.empty(batch.count, np.uint8), np.empty(batch.count)
-    reason, estimates, seconds = np.empty(batch.count, object), np.empty(batch.count), 0.0
+    reason, estimates = np.empty(batch.count, object), np.empty(batch.count)
+    seconds = np.zeros(ranks.size)
     empty = forecaster(batch.split(batch.read(slice(0, 0)))[0])  # also checks the rows' shape
     with (
         open_output(output, batch.count, empty) if output else nullcontext() as file,
         progress("forecasting", batch.count, "waveforms") as advance,
     ):
-        for chunk in forecast_chunks(forecaster, batch, range(batch.count), outliers):
+        for rank, chunk in shared_chunks(forecaster, batch, outliers, ranks):
             refusal[chunk.rows], mismatches[chunk.rows] = chunk.refusal, chunk.mismatch
             reason[chunk.rows], estimates[chunk.rows] = chunk.reason, chunk.estimated_mismatch
-            seconds += chunk.seconds
+            seconds[rank] += chunk.seconds
             if file:
                 file.append(chunk.forecast)
             advance(len(chunk.forecast))
@@ -75,7 +78,19 @@ def forecast_batch(
             file.finish(refusal, **columns)
     if plot:
         _plot(forecaster, batch, done, name, plot)
-    return _report(done, reason, estimates, mismatches, seconds)
+    return _report(done, reason, estimates, mismatches, float(seconds.max()))
+
+
+def shared_chunks(
+    forecaster: Forecaster, batch: Batch, outliers: Outliers, ranks: Ranks
+) -> Iterator[tuple[int, Chunk]]:
+    """On the first rank, every chunk in input order, with the rank that forecast it."""
+
+    def work(rows: range) -> list[tuple[int, Chunk]]:
+        return [(ranks.rank, chunk) for chunk in forecast_chunks(forecaster, batch, rows, outliers)]
+
+    for part in ranks.map(work, batch.count, min(forecaster.engine.rows_per_call, batch.max_rows)):
+        yield from part
 
 
 def forecast_chunks(
