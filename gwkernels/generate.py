@@ -1,4 +1,4 @@
-"""Generate a dataset of binaries. Run it again to resume it or, with a larger count, to extend it."""
+"""Generate a dataset of binaries. Run it again to resume it, or to extend it."""
 
 import argparse
 import os
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--sampling",
         default="sobol",
-        help="sobol (default), sobol-faces (for training), sobol-corners (for testing), or a paper's grid: "
-        "2025-train, 2025-validation, 2025-test, and the same for 2022",
+        help="sobol (default), sobol-faces (for training), sobol-corners (for testing), "
+        "or a paper's grid: 2025-train, 2025-validation, 2025-test, and the same for 2022",
     )
     add(
         "--count", type=cli.positive_int, help="how many binaries (default for a paper's grid: all)"
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _share() -> tuple[int, int]:
-    """Return this process's index and the number of processes, over a Slurm array and torchrun's ranks."""
+    """This process's index and the number of processes, over a Slurm array and torchrun."""
 
     def number(name: str, default: int) -> int:
         return int(os.environ.get(name, default))

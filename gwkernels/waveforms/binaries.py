@@ -1,4 +1,4 @@
-"""The compact form of aligned-spin waveforms: an orbital phase and co-orbital modes on an uneven time axis.
+"""The stored form of waveforms: an orbital phase and co-orbital modes on an uneven time axis.
 
 h_lm(t) = amplitude_lm(t) exp(-i m phase(t)), with phase = -arg(h_22) / 2. Both factors are smooth,
 also where a mode crosses zero, so a few hundred nodes hold a waveform and it can be evaluated at
@@ -33,7 +33,8 @@ def time_axis(start: float = DEFAULT_START, end: float = DEFAULT_END) -> NDArray
     """Return nodes from `start` to `end`, dense where the waveform changes fast."""
     if not (-np.inf < start <= _INSPIRAL_END and _MERGER[1] < end < np.inf):
         raise ValueError(
-            f"the time axis must start by {_INSPIRAL_END:g} M and end after {_MERGER[1]:g} M, got {start:g}..{end:g} M"
+            f"the time axis must start by {_INSPIRAL_END:g} M and end after {_MERGER[1]:g} M, "
+            f"got {start:g}..{end:g} M"
         )
     inspiral = [_INSPIRAL_END]
     while inspiral[-1] > start:
@@ -62,11 +63,12 @@ def stencil(
 def to_coorbital(
     times: NDArray[np.float64], modes: Modes, nodes: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.complex64]]:
-    """Re-centre a source's finely sampled modes; return the phase (nodes,) and the amplitudes (modes, nodes)."""
+    """Re-centre finely sampled modes; return the phase (nodes,) and amplitudes (modes, nodes)."""
     times = times - peak_time(times, modes)
     if times[0] > nodes[0] or times[-1] < min(nodes[-1], _RUNG_DOWN):
         raise ValueError(
-            f"the source covers {times[0]:.0f}..{times[-1]:.0f} M, not {nodes[0]:g}..{nodes[-1]:g} M"
+            f"the source covers {times[0]:.0f}..{times[-1]:.0f} M, "
+            f"not {nodes[0]:g}..{nodes[-1]:g} M"
         )
     indices, weights = stencil(times, np.minimum(nodes, times[-1]))
     phase = -np.unwrap(np.angle(modes[2, 2]))[indices] / 2
@@ -108,7 +110,8 @@ class Binaries:
         """Return each mode as (binaries, samples), at any `times` (samples,) within the axis."""
         if times.min() < self.times[0] or times.max() > self.times[-1]:
             raise ValueError(
-                f"the waveforms cover {self.times[0]:g}..{self.times[-1]:g} M, not {times.min():g}..{times.max():g} M"
+                f"the waveforms cover {self.times[0]:g}..{self.times[-1]:g} M, "
+                f"not {times.min():g}..{times.max():g} M"
             )
         indices, weights = stencil(self.times, times)
         phase = sum(self.phase.take(i, axis=-1) * w for i, w in zip(indices, weights, strict=True))

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).with_name("examples.h5")
 
 
 def example_waveforms(count: int, seed: int = 0) -> NDArray[np.complex64]:
-    """Return (count, 2565) distinct waveforms on the grid: the input samples, then the true forecast samples.
+    """Return (count, 2565) distinct waveforms: the input samples, then the true merger.
 
     Row i is binary i modulo 32 of `EXAMPLES`, seen from a random direction. A larger count begins
     with the same rows.

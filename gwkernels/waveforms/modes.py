@@ -28,7 +28,7 @@ def with_mirrors(modes: Modes) -> Modes:
 
 
 def peak_time(times: NDArray[np.floating], modes: Modes) -> float:
-    """Return the time at which the norm of all modes peaks, between samples: the t = 0 of every source.
+    """Return when the norm of all modes peaks, between samples: the t = 0 of every source.
 
     `times` (samples,) increase, in steps that need not be even.
     """

@@ -1,4 +1,4 @@
-"""Which binaries a dataset holds: rows of (mass ratio, spin of the heavier, spin of the lighter)."""
+"""Which binaries a dataset holds: rows of (mass ratio, heavier spin, lighter spin)."""
 
 from itertools import product
 
@@ -50,7 +50,7 @@ def _sobol(sampling: str, count: int, seed: int) -> NDArray[np.float64]:
 
 
 def sample(sampling: str, count: int | None, seed: int) -> NDArray[np.float64]:
-    """Return (binaries, 3) parameters. A larger `count` with the same seed begins with the same rows.
+    """Return (binaries, 3) parameters. A larger `count` begins with the same rows.
 
     A paper's grid is shuffled, so that every shard spans the domain; `count=None` takes all of it.
     """

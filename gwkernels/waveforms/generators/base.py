@@ -5,13 +5,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gwkernels.waveforms.grid import SOLAR_MASS_SECONDS
 from gwkernels.waveforms.modes import Label, Modes
 
 # Fine enough to place the peak and to resolve the (5,5) ringdown, which a 2 M step aliases.
 FINE_STEP = 0.5
 # Some sources want physical units. The modes do not depend on the mass that is chosen.
 NOMINAL_MASS = 50.0
-SECONDS_PER_M = NOMINAL_MASS * 4.925490947641267e-6
+SECONDS_PER_M = NOMINAL_MASS * SOLAR_MASS_SECONDS
 
 # The leading-order chirp time is too long at high aligned spin; this covers that over the whole
 # domain.
@@ -34,6 +35,6 @@ class Source(Protocol):
 
 
 def starting_frequency(q: float, start: float) -> float:
-    """Return an orbital frequency M Omega that the binary has earlier than `start` (negative, in M)."""
+    """Return an orbital frequency, times M, that the binary has before the time `start`."""
     eta = q / (1 + q) ** 2
     return float(0.11 * (5 / (_DURATION_MARGIN * -start * eta)) ** 0.375)

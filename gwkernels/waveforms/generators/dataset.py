@@ -20,7 +20,7 @@ SHARD_SIZE = 128
 def generate_binaries(
     source: Source, parameters: NDArray[np.float64], times: NDArray[np.float64]
 ) -> tuple[Binaries, list[dict[str, Any]]]:
-    """Return the binaries that the source could make, and the parameters and error of each other one."""
+    """Return the binaries that the source could make, and a record of each other one."""
     phase = np.empty((len(parameters), len(times)))
     amplitudes = np.empty((len(parameters), len(source.labels), len(times)), dtype=np.complex64)
     made, failures = [], []
@@ -41,7 +41,7 @@ def generate_binaries(
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A dataset to make. Shard k holds rows k * SHARD_SIZE onwards of `parameters`, whoever writes it."""
+    """A dataset to make. Shard k holds the k-th run of `SHARD_SIZE` rows, whoever writes it."""
 
     folder: Path
     source: Source
@@ -68,7 +68,8 @@ class Plan:
         for key in ("source", "sampling", "seed"):
             if (theirs := header.provenance.get(key)) != self.provenance[key]:
                 raise ValueError(
-                    f"{path} was made with {key} {theirs}, not {self.provenance[key]}: use another folder"
+                    f"{path} was made with {key} {theirs}, not {self.provenance[key]}: "
+                    "use another folder"
                 )
         if not np.array_equal(header.times, self.times):
             raise ValueError(f"{path} was made on another time axis: use another folder")

@@ -20,7 +20,7 @@ _LEAD = 20.0
 
 
 def download() -> Path:
-    """Fetch the surrogate's data file (213 MB) into the user's cache, unless a verified copy is there."""
+    """Fetch the data file (213 MB) into the user's cache, unless a verified copy is there."""
     import pooch
 
     return Path(pooch.retrieve(URL, CHECKSUM, fname=FILE_NAME, path=pooch.os_cache("gwkernels")))

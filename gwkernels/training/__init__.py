@@ -1,0 +1,1 @@
+"""Training: recipes, batches made on the device, tasks and the distributed loop."""

@@ -1,0 +1,47 @@
+"""Training in one process, or in one rank of a `torchrun` job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from gwkernels.engines import resolve_device
+from gwkernels.forecasting.ranks import join_ranks
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    def replicate(self, module: nn.Module) -> nn.Module:
+        """Wrap a module so that its gradients are averaged: by NCCL on GPUs, and Gloo on CPUs."""
+        if self.size == 1:
+            return module
+        group = dist.new_group(backend="nccl") if self.device.type == "cuda" else None
+        return DistributedDataParallel(module, process_group=group, broadcast_buffers=False)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+
+@contextmanager
+def join_world(device: str | None) -> Iterator[World]:
+    """Join torchrun's job, if there is one. Each rank takes its own GPU."""
+    with join_ranks() as ranks:
+        chosen = resolve_device(ranks.device(device))
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)
+        yield World(chosen, ranks.rank, ranks.size)

@@ -1,0 +1,52 @@
+"""The optimisers of a run and their learning rate."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from gwkernels.training.recipe import Optimizer
+from gwkernels.training.soap import Soap
+
+_PLATEAU_FACTOR = 0.5
+# Fused projections are preconditioned one by one.
+_FUSED = {"qkv": 3, "kv": 2}
+
+
+def make_optimizers(
+    model: nn.Module, options: Optimizer, mixed: bool = False
+) -> list[torch.optim.Optimizer]:
+    """Adam on everything, or SOAP on the matrices and Adam on the vectors."""
+    common: dict[str, Any] = {"lr": options.rate, "betas": options.betas}
+    if options.name == "adam":
+        return [
+            torch.optim.AdamW(
+                model.parameters(), weight_decay=options.weight_decay, fused=True, **common
+            )
+        ]
+    vectors, matrices = [], defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias") or parameter.ndim == 1:
+            vectors.append(parameter)
+        else:
+            rows, columns = parameter.shape[-2:]
+            matrices[rows // _FUSED.get(name.split(".")[-2], 1), columns].append(parameter)
+    groups = [{"params": params, "shape": shape} for shape, params in matrices.items()]
+    return [
+        Soap(groups, weight_decay=options.weight_decay, mixed=mixed, **common),
+        torch.optim.AdamW(vectors, weight_decay=0.0, fused=True, **common),
+    ]
+
+
+def learning_rate(options: Optimizer, step: int, steps: int, errors: list[float]) -> float:
+    """The rate at a step, given the validation errors so far."""
+    rate = options.rate * min((step + 1) / (options.warmup + 1), 1)
+    if options.schedule == "linear":
+        return rate * (1 - (1 - options.final) * step / steps)
+    best, waited = float("inf"), 0
+    for error in errors:
+        best, waited = (error, 0) if error < best else (best, waited + 1)
+        if waited > options.patience:
+            rate, waited = rate * _PLATEAU_FACTOR, 0
+    return rate

@@ -1,0 +1,171 @@
+"""Stored modes -> strain, on the training device, with the changes that make a model robust.
+
+Modes that share an m turn together, so the strain is the sum over m of
+P_m(t) cos(m phase) + Q_m(t) sin(m phase). The complex envelopes P and Q are smooth: they are
+mixed, distorted and shifted on the few hundred stored nodes, and only then interpolated.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gwkernels.training.recipe import Augment, Data
+from gwkernels.waveforms.binaries import Binaries, stencil
+from gwkernels.waveforms.harmonics import harmonic
+from gwkernels.waveforms.modes import Label, random_orientations
+
+# What `distort` does to a row, each times a strength that is log-uniform between 0.1 and 1.
+_MODE_ERROR = 0.1  # relative, on each mode but the (2,2)
+_STRAY_MODES = 4e-3  # relative to the (2,2) mode, at each m
+_ECCENTRICITY = 1.5e-3
+_RADIAL_FREQUENCY = (0.7, 0.9)  # over the orbital one
+_STRAY_ORDERS = 7  # m = 0..6
+
+
+@dataclass(frozen=True)
+class Projector:
+    """Draws an orientation and the augmentations for each binary, and returns what is seen."""
+
+    data: Data
+    augment: Augment
+    device: torch.device
+    compile: bool = False
+
+    def __call__(
+        self, binaries: Binaries, times: NDArray[np.float64], rng: np.random.Generator
+    ) -> Tensor:
+        """(binaries, len(times)) complex64 strain."""
+        count, labels = len(binaries), binaries.labels
+        strength = (rng.random(count) < self.augment.distort) * 10 ** rng.uniform(-1, 0, count)
+        mixing = self._mixing(labels, strength, rng)
+        amplitudes = torch.view_as_real(torch.from_numpy(binaries.amplitudes).to(self.device))
+        envelopes = amplitudes.transpose(1, 2).flatten(2) @ self._tensor(mixing)
+        phase = self._tensor(binaries.phase)[..., None]
+        if self.augment.distort:
+            rate, start = rng.uniform(*_RADIAL_FREQUENCY, count), rng.uniform(0, 2 * np.pi, count)
+            size, rate, start = self._tensor(np.stack([_ECCENTRICITY * strength, rate, start]))[
+                ..., None, None
+            ]
+            anomaly = rate * phase + start
+            envelopes, phase = (
+                envelopes.mul_(1 + 1.5 * size * anomaly.cos()),
+                phase + 2 * size * anomaly.sin(),
+            )
+        nodes = torch.cat([phase, envelopes], 2)
+        if self.augment.shift:
+            self._shift(nodes, binaries.times, rng)
+        indices, weights = stencil(binaries.times, times)
+        synthesise = _compiled_synthesise if self.compile else _synthesise
+        strain = synthesise(
+            nodes.permute(1, 2, 0).contiguous(),
+            torch.from_numpy(indices).to(self.device),
+            self._tensor(weights),
+        )
+        return torch.complex(strain[:, 0], strain[:, 1]).T.contiguous()
+
+    def _tensor(self, array: NDArray[np.floating]) -> Tensor:
+        return torch.from_numpy(array.astype(np.float32)).to(self.device, non_blocking=True)
+
+    def _orientations(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        inclination, azimuth = random_orientations(rng, count)
+        if self.data.inclinations:
+            inclination, azimuth = (
+                np.radians(rng.choice(self.data.inclinations, count)),
+                np.zeros(count),
+            )
+        return np.where(rng.random(count) < self.data.edge_on, np.pi / 2, inclination), azimuth
+
+    def _mode_factors(
+        self, labels: tuple[Label, ...], strength: NDArray[np.float64], rng: np.random.Generator
+    ) -> NDArray[np.complex128]:
+        """(rows, modes): zero for a mode that is left out, and near one for the others."""
+        shape = (len(strength), len(labels))
+        factors = 1 + _MODE_ERROR * strength[:, None] * _complex_normal(rng, *shape)
+        thinned, bare = rng.random((2, len(strength), 1))
+        factors *= (thinned >= self.augment.drop_modes) | (rng.random(shape) < 0.5)
+        factors *= bare >= self.augment.quadrupole_only
+        factors[:, labels.index((2, 2))] = 1
+        return factors * [label in (self.data.modes or labels) for label in labels]
+
+    def _mixing(
+        self, labels: tuple[Label, ...], strength: NDArray[np.float64], rng: np.random.Generator
+    ) -> NDArray[np.float64]:
+        """(rows, 2 modes, 4 orders): the real map from the amplitudes to P and Q of each m."""
+        count = len(strength)
+        inclination, azimuth = self._orientations(count, rng)
+        kept = [
+            (k, ell, m)
+            for k, (ell, m) in enumerate(labels)
+            if (ell, m) in (self.data.modes or labels)
+        ]
+        orders = max(max(m for _, _, m in kept) + 1, _STRAY_ORDERS if self.augment.distort else 0)
+        # Order m is direct * a exp(-i m phase) + mirror * conj(a) exp(i m phase), summed over a.
+        direct, mirror = np.zeros((2, count, len(labels), orders), dtype=np.complex128)
+        factors = self._mode_factors(labels, strength, rng)
+        for k, ell, m in kept:
+            direct[:, k, m] = factors[:, k] * harmonic(ell, m, inclination, azimuth)
+            if m:
+                mirror[:, k, m] = (
+                    (-1) ** ell * factors[:, k].conj() * harmonic(ell, -m, inclination, azimuth)
+                )
+        # A stray mode is as polarised as the (2,2), so that edge-on rows stay linear.
+        k = labels.index((2, 2))
+        stray = _STRAY_MODES * strength[:, None] * _complex_normal(rng, count, orders)
+        direct[:, k] += stray * direct[:, k, 2:3]
+        mirror[:, k] += stray.conj() * mirror[:, k, 2:3]
+        total, difference = direct + mirror, direct - mirror
+        from_real = np.stack([total, -1j * difference], -1)
+        from_imaginary = np.stack([1j * difference, total], -1)
+        return (
+            np.stack([from_real, from_imaginary], 2)
+            .view(np.float64)
+            .reshape(count, 2 * len(labels), -1)
+        )
+
+    def _shift(self, nodes: Tensor, axis: NDArray[np.float64], rng: np.random.Generator) -> None:
+        """Move some rows' t = 0, as another choice of modes or another code would."""
+        rows = np.flatnonzero(rng.random(len(nodes)) < self.augment.shift)
+        offsets = self.augment.shift_size * rng.standard_normal((len(rows), 1))
+        indices, weights = stencil(axis, axis + offsets)
+        bags = torch.from_numpy(
+            (indices + len(axis) * rows[:, None]).reshape(len(indices), -1).T
+        ).to(self.device)
+        weight = self._tensor(weights).flatten(1).T
+        shifted = F.embedding_bag(bags, nodes.flatten(0, 1), mode="sum", per_sample_weights=weight)
+        nodes[torch.from_numpy(rows)] = shifted.view(len(rows), *nodes.shape[1:])
+
+
+def _complex_normal(rng: np.random.Generator, *shape: int) -> NDArray[np.complex128]:
+    return rng.normal(0, 0.5**0.5, (*shape, 2)).view(np.complex128)[..., 0]
+
+
+def _synthesise(nodes: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """(nodes, 1 + 4 orders, rows) phase and envelopes -> (samples, 2, rows) strain."""
+
+    def interpolate(first: int, last: int) -> Tensor:
+        series = nodes[:, first:last]
+        if torch.compiler.is_compiling():  # gathers fuse with what follows; a bag does not
+            return sum(series[i] * w[:, None, None] for i, w in zip(indices, weights, strict=True))
+        bags = F.embedding_bag(
+            indices.T, series.flatten(1), mode="sum", per_sample_weights=weights.T
+        )
+        return bags.unflatten(1, series.shape[1:])
+
+    phase = interpolate(0, 1)
+    strain = interpolate(1, 3)
+    cos, sin = step_cos, step_sin = phase.cos(), phase.sin()
+    for first in range(5, nodes.shape[1], 4):
+        strain = strain.addcmul_(interpolate(first, first + 2), cos).addcmul_(
+            interpolate(first + 2, first + 4), sin
+        )
+        cos, sin = cos * step_cos - sin * step_sin, sin * step_cos + cos * step_sin
+    return strain
+
+
+_compiled_synthesise = torch.compile(_synthesise, dynamic=False)

@@ -1,0 +1,85 @@
+"""SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbasis of Shampoo's two preconditioners.
+
+The matrices here are small, so those of one shape are stacked and updated by batched products.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_EPS = 1e-12
+# Steps between updates of the preconditioners, and between updates of their eigenbases.
+_STATISTICS_EVERY = 4
+_BASIS_EVERY = 24
+
+
+class Soap(torch.optim.Optimizer):
+    """Each parameter group holds tensors that split evenly into matrices of its `shape`.
+
+    `mixed` rotates in bfloat16, which loses nothing when the gradients were computed in it.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[dict[str, Any]],
+        lr: float,
+        betas: tuple[float, float],
+        weight_decay: float,
+        mixed: bool,
+    ) -> None:
+        super().__init__(
+            groups, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "mixed": mixed}
+        )
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices = [parameter.view(-1, *group["shape"]) for parameter in group["params"]]
+            gradient = torch.cat([p.grad.reshape(-1, *group["shape"]) for p in group["params"]])
+            update = _direction(gradient, self.state[group["params"][0]], group)
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(
+                matrices, update.split([len(m) for m in matrices]), alpha=-group["lr"]
+            )
+
+
+def _direction(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> Tensor:
+    beta1, beta2 = group["betas"]
+    if not state:
+        state.update(step=0, left=gradient @ gradient.mT, right=gradient.mT @ gradient)
+        state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+        for side in ("left", "right"):
+            state[f"{side}_basis"] = torch.linalg.eigh(state[side].double())[1].flip(-1).float()
+        return torch.zeros_like(gradient)  # a basis must not be judged on the gradient it came from
+    state["step"] = step = state["step"] + 1
+    dtype = torch.bfloat16 if group["mixed"] else torch.float32
+    left, right = state["left_basis"].to(dtype), state["right_basis"].to(dtype)
+    rotated = (left.mT @ gradient.to(dtype) @ right).float()
+    state["mean"].lerp_(rotated, 1 - beta1)
+    state["square"].mul_(beta2).addcmul_(rotated, rotated, value=1 - beta2)
+    correction = (1 - beta2**step) ** 0.5 / (1 - beta1**step)
+    scaled = state["square"].add(_EPS**2).rsqrt_().mul_(state["mean"]).mul_(correction)
+    update: Tensor = (left @ scaled.to(dtype) @ right.mT).float()
+    if step % _STATISTICS_EVERY == 0 or step < _BASIS_EVERY:
+        keep = beta2**_STATISTICS_EVERY
+        state["left"].baddbmm_(gradient, gradient.mT, beta=keep, alpha=1 - keep)
+        state["right"].baddbmm_(gradient.mT, gradient, beta=keep, alpha=1 - keep)
+    if step % _BASIS_EVERY == 0 or step < _BASIS_EVERY:
+        _refresh(state)
+    return update
+
+
+def _refresh(state: dict[str, Any]) -> None:
+    """Move each basis by one power iteration, and carry Adam's moments along."""
+    mean = state["left_basis"] @ state["mean"] @ state["right_basis"].mT
+    for side, axis in (("left", 1), ("right", 2)):
+        basis = state[f"{side}_basis"]
+        image = state[side] @ basis
+        order = (basis * image).sum(1).argsort(descending=True)
+        state["square"] = state["square"].take_along_dim(order.unsqueeze(3 - axis), axis)
+        state[f"{side}_basis"] = torch.linalg.qr(image.take_along_dim(order[:, None], 2))[
+            0
+        ].contiguous()
+    state["mean"] = state["left_basis"].mT @ mean @ state["right_basis"]

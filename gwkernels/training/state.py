@@ -1,0 +1,67 @@
+"""Everything that a run needs in order to resume, in one file that is replaced atomically."""
+
+import io
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gwkernels.files import atomic_path
+from gwkernels.model.transformer import Transformer
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class State:
+    model: Transformer
+    optimizers: list[torch.optim.Optimizer]
+    identity: dict[str, Any]
+    """The recipe and the data. A run resumes only with the same ones."""
+    lineage: dict[str, Any] | None = None
+    """What the starting weights were trained on."""
+    step: int = 0
+    errors: list[float] = field(default_factory=list)
+    """The steering error of each scheduled validation."""
+
+    def save(self, path: Path) -> None:
+        contents = {
+            "format_version": FORMAT_VERSION,
+            "model": self.model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            **{name: getattr(self, name) for name in ("identity", "lineage", "step", "errors")},
+        }
+        buffer = io.BytesIO()  # torch's own writer would not say that the disk is full
+        torch.save(contents, buffer)
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(buffer.getbuffer())
+
+    def restore(self, path: Path) -> None:
+        try:
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise ValueError(f"cannot resume: {path} is cut off or damaged") from error
+        if not isinstance(contents, dict) or contents.get("format_version") != FORMAT_VERSION:
+            raise ValueError(f"cannot resume: {path} is not a run of format {FORMAT_VERSION}")
+        if key := _first_difference(contents["identity"], self.identity):
+            raise ValueError(
+                f"{path.parent} holds a run with another {key}: train into a new folder"
+            )
+        self.model.load_state_dict(contents["model"])
+        for optimizer, saved in zip(self.optimizers, contents["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        self.lineage, self.step, self.errors = (
+            contents[name] for name in ("lineage", "step", "errors")
+        )
+
+
+def _first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """The dotted name of a key whose values differ."""
+    for key in sorted(old.keys() | new.keys()):
+        a, b = old.get(key), new.get(key)
+        if a != b:
+            nested = isinstance(a, dict) and isinstance(b, dict)
+            return f"{key}.{_first_difference(a, b)}" if nested else key
+    return None
