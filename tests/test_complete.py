@@ -352,5 +352,5 @@ def test_training_writes_a_network(name, tmp_path):
     output = tmp_path / "network.safetensors"
     train([name, str(EXAMPLES), str(EXAMPLES), str(output), "--scale", "0.005"])
     network = Network.load(output)
-    assert np.isfinite(network.predict(network.centre.numpy()[None])).all()
+    assert np.isfinite(network.predict(network.weights["centre"][None])).all()
     assert network.trained_on["datasets"][0]["source"] == "seobnrv5hm"

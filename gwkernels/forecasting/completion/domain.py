@@ -163,7 +163,7 @@ def _binary_causes(bridge: Bridge, expected: Array) -> list[Cause]:
     # The symmetric mass ratio that would give this chirp at leading order.
     slowness = bridge.chirp.frequency(early) ** (-8 / 3) - bridge.chirp.frequency(late) ** (-8 / 3)
     rate = 5 / 256 * slowness / (LAGS[late] - LAGS[early])
-    oddity = shipped("bridge").whiten(bridge.features)[:, : PHASE_TERMS - 1].norm(dim=1).numpy()
+    oddity = np.linalg.norm(shipped("bridge").whiten(bridge.features)[:, : PHASE_TERMS - 1], axis=1)
     advice = f"the total mass is wrong, or q > {grid.MAX_MASS_RATIO:g}, or a spin > {grid.MAX_SPIN}"
     return [
         (rate < _CHIRP_RATES[0], lambda _: f"it chirps too slowly: {advice}"),

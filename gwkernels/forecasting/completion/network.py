@@ -1,74 +1,62 @@
-"""The two small networks of completion, and their files."""
+"""The two small networks of completion, and their files.
+
+They run in NumPy: torch's thread pool would hang in a forked worker, and is slower at this size.
+"""
 
 import json
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
+import numpy as np
 from safetensors import safe_open
-from safetensors.torch import save
-from torch import Tensor, nn
+from safetensors.numpy import save
 
 from gwkernels.files import atomic_path
 from gwkernels.forecasting.completion.chirp import Array
 from gwkernels.model.checkpoint import SHIPPED
 
 FORMAT_VERSION = 1
-FOLDER = SHIPPED / "completion"
 
 
-class Network(nn.Module):
+@dataclass(frozen=True)
+class Network:
     """A perceptron with SiLU, on features that are first centred and whitened."""
 
-    centre: Tensor
-    whitening: Tensor
+    weights: dict[str, Array]
+    """centre, whitening, and linears.K.weight and linears.K.bias for each layer K."""
+    trained_on: dict[str, Any]
 
-    def __init__(self, sizes: list[int], trained_on: dict[str, Any]) -> None:
-        super().__init__()
-        self.sizes, self.trained_on = sizes, trained_on
-        self.register_buffer("centre", torch.zeros(sizes[0], dtype=torch.float64))
-        self.register_buffer("whitening", torch.eye(sizes[0], dtype=torch.float64))
-        self.linears = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+    def whiten(self, features: Array) -> Array:
+        result: Array = (features - self.weights["centre"]) @ self.weights["whitening"]
+        return result
 
-    def whiten(self, features: Array) -> Tensor:
-        return ((torch.from_numpy(features) - self.centre) @ self.whitening).float()
-
-    def forward(self, whitened: Tensor) -> Tensor:
-        *inner, last = self.linears
-        for linear in inner:
-            whitened = nn.functional.silu(linear(whitened))
-        outputs: Tensor = last(whitened)
-        return outputs
-
-    @torch.no_grad()
-    @torch.autocast("cpu", enabled=False)
     def predict(self, features: Array) -> Array:
         """(B, features) -> (B, outputs), in float64."""
-        return self.forward(self.whiten(features)).double().numpy()
+        values = self.whiten(features)
+        for layer in range(sum(name.endswith("bias") for name in self.weights)):
+            if layer:
+                values *= (1 + np.tanh(values / 2)) / 2
+            weight, bias = (self.weights[f"linears.{layer}.{part}"] for part in ("weight", "bias"))
+            values = values @ weight.T + bias
+        return values
 
     def save(self, path: Path) -> None:
-        header = {
-            "format_version": FORMAT_VERSION,
-            "sizes": self.sizes,
-            "trained_on": self.trained_on,
-        }
+        header = {"format_version": FORMAT_VERSION, "trained_on": self.trained_on}
         with atomic_path(path) as scratch:
-            scratch.write_bytes(save(self.state_dict(), {"completion": json.dumps(header)}))
+            scratch.write_bytes(save(self.weights, {"completion": json.dumps(header)}))
 
     @classmethod
     def load(cls, path: Path) -> "Network":
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "np") as file:
             header = json.loads(file.metadata()["completion"])
-            weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["format_version"] != FORMAT_VERSION:
             raise ValueError(f"{path} has format version {header['format_version']}")
-        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
-            network = cls(header["sizes"], header["trained_on"])
-        network.load_state_dict(weights, assign=True)
-        return network
+        return cls(weights, header["trained_on"])
 
 
 @cache
 def shipped(name: Literal["bridge", "mismatch"]) -> Network:
-    return Network.load(FOLDER / f"{name}.safetensors")
+    return Network.load(SHIPPED / "completion" / f"{name}.safetensors")

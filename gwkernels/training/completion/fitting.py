@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gwkernels.cli import progress
 from gwkernels.forecasting.completion.chirp import Array
@@ -28,21 +28,24 @@ def fit_network(
 ) -> Network:
     """`sizes` are those of the hidden layers and of the output."""
     torch.manual_seed(0)
-    network = Network([features.shape[1], *sizes], trained_on)
+    linears = nn.ModuleList(map(nn.Linear, [features.shape[1], *sizes], sizes))
     # Cholesky's factor, so that the first k whitened features depend on the first k features only.
     factor = np.linalg.cholesky(np.cov(features.T))
-    network.centre = torch.from_numpy(features.mean(0))
-    network.whitening = torch.from_numpy(np.linalg.inv(factor).T.copy())
-    inputs = network.whiten(features)
-    optimizers = make_optimizers(network, options)
+    weights = {"centre": features.mean(0), "whitening": np.linalg.inv(factor).T.copy()}
+    inputs = torch.from_numpy(Network(weights, {}).whiten(features)).float()
+    optimizers = make_optimizers(linears, options)
     with progress("fitting", steps, "step") as advance:
         for step in range(steps):
             rows = torch.randint(len(inputs), (BATCH_SIZE,))
-            loss(network(inputs[rows]), rows).backward()
+            values = linears[0](inputs[rows])
+            for linear in list(linears)[1:]:
+                values = linear(nn.functional.silu(values))
+            loss(values, rows).backward()
             for optimizer in optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = learning_rate(options, step, steps, [])
                 optimizer.step()
                 optimizer.zero_grad()
             advance(1)
-    return network
+    weights |= {name: x.numpy() for name, x in linears.state_dict(prefix="linears.").items()}
+    return Network(weights, trained_on)
