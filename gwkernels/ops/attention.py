@@ -3,6 +3,7 @@
 The launches are custom operators, which `torch.compile` calls without looking inside.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from gwkernels.model.config import HEAD_SIZE
 from gwkernels.ops.dtypes import working_dtype
+
+INT32_LIMIT = 2**31
 
 
 def attention_reference(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
@@ -54,7 +57,10 @@ class Attention(torch.autograd.Function):
 
 
 def _dense_heads(x: Tensor) -> Tensor:
-    return x if x.stride(3) == 1 else x.contiguous()
+    """The kernels need a head's numbers adjacent, and 32-bit offsets from one token to another."""
+    if math.prod(x.shape[1:]) >= INT32_LIMIT:
+        raise ValueError(f"attention: a row must hold under 2^31 numbers, got {tuple(x.shape)}")
+    return x if x.stride(3) == 1 and x.shape[1] * x.stride(1) < INT32_LIMIT else x.contiguous()
 
 
 @torch.library.custom_op("gwkernels::attention", mutates_args=())

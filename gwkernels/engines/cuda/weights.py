@@ -7,7 +7,8 @@ from torch import Tensor
 from gwkernels.engines.packing import pack
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.ops.frame import anchor_weights
-from gwkernels.ops.triton.encoder import EMBEDDING_STEP, LayerWeights, Pair
+from gwkernels.ops.triton.columns import PART
+from gwkernels.ops.triton.encoder import LayerWeights, Pair
 
 IN_LOOP_RANK = 2
 """Up to this many numbers per token, encoder attention builds Q, K and V as it goes."""
@@ -37,14 +38,12 @@ class Weights:
 
     def _load_encoder(self) -> None:
         arrays, layers = self._arrays, range(self.config.encoder_layers)
-        weight = arrays["encoder_embedding.weight"]
         if self.low_rank:
-            weight = self._upload(weight.T)
             by_head = (3, self.config.heads, -1)
-            self.qkv_update = self._upload(arrays["encoder_qkv.weight"].T.unflatten(1, by_head))
+            self.qkv_update = self._matrix(arrays["encoder_qkv.weight"].T.unflatten(1, by_head))
             self.qkv_table = self._matrix(arrays["encoder_qkv.table"])
-        else:
-            weight = self._matrix(F.pad(weight, (0, -weight.shape[1] % EMBEDDING_STEP)))
+        weight = arrays["encoder_embedding.weight"]
+        weight = self._matrix(F.pad(weight, (0, -weight.shape[1] % PART.value)))
         self.embedding = weight, self._upload(arrays["encoder_embedding.table"])
         self.qkv = [self._pair(f"encoder.{i}.self_attention.qkv") for i in layers]
         self.layers = [self._layer(f"encoder.{i}") for i in layers]
@@ -66,8 +65,7 @@ class Weights:
 
         return LayerWeights(
             (self._pair(f"{name}.self_attention.out"), self._pair(f"{name}.self_attention.norm")),
-            mlp("ordinary", 2),
-            mlp("edge_on", 3) if self.config.edge_on_branch else None,
+            [mlp("ordinary", 2), *([mlp("edge_on", 3)] if self.config.edge_on_branch else [])],
         )
 
     def _pair(self, name: str) -> Pair:

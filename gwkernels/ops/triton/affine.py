@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.ops.triton.attention import product
+from gwkernels.ops.triton.attention import FUSION, product
 
 TOKENS = 64
 COLUMNS = 32
@@ -114,7 +114,7 @@ def apply_affine(
         x, weight, weight.stride(), branch, table, rows, None if rows is None else rows.stride(),
         out, batch * length, length, 0 if table is None else len(table),
         INPUTS=inputs, OUTPUTS=outputs, BRANCHES=1 if branch is None else len(weight),
-        TOKENS=TOKENS, STEP=_tile(inputs), COLUMNS=_tile(outputs),
+        TOKENS=TOKENS, STEP=_tile(inputs), COLUMNS=_tile(outputs), **FUSION,
     )  # fmt: skip
 
 
@@ -129,5 +129,6 @@ def weight_gradient(x: Tensor, d_out: Tensor, weight: Tensor, branch: Tensor | N
         x, d_out, branch, shares, batch * length, length,
         INPUTS=inputs, OUTPUTS=outputs, DTYPE=getattr(tl, str(weight.dtype).removeprefix("torch.")),
         SPAN=TOKENS_PER_SUM, STEP=TOKENS, INPUT_TILE=_tile(inputs), OUTPUT_TILE=_tile(outputs),
+        **FUSION,
     )  # fmt: skip
     return shares.sum(0)

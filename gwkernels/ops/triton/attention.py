@@ -6,6 +6,7 @@ the bound, and it leaves eight instructions per score for all else.
 
 Q, K and V are (B, T, H, 16) with any strides but the last. With RANK > 0 they are never in memory:
 a token's are a table's row, which the batch shares, plus its RANK samples times an update.
+Offsets between rows and heads are 64-bit. Those along one head's tokens must fit 32 bits.
 """
 
 # A kernel's arguments have no Python types.
@@ -26,6 +27,8 @@ HEAD = tl.constexpr(HEAD_SIZE)
 EDGE = tl.constexpr(32)
 """Keys per tile where a mask is needed. Narrow, since 2450 = 38 * 64 + 18."""
 SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)
+FUSION = {"enable_fp_fusion": True}
+"""Of multiplies and adds, for every launch. Triton is about to make "off" its default."""
 
 
 class Tiles(NamedTuple):
@@ -37,6 +40,8 @@ class Tiles(NamedTuple):
 
 
 SMALL, LARGE = Tiles(32, 32, 2), Tiles(128, 64, 4)
+REGISTERS = 168
+"""Three large programs then share an SM, so that one is nearly always at its exps."""
 
 
 def choose_tiles(tokens: int, dtype: torch.dtype, large: Tiles) -> Tiles:
@@ -63,17 +68,19 @@ def open_head(data, strides, row, head, length):
 
 
 @triton.jit
-def load_tokens(source, tokens, MASKED: tl.constexpr):
-    """(tokens, 16). With MASKED, tokens past the end are zero."""
+def load_tokens(source, tokens, MASKED: tl.constexpr, RUN: tl.constexpr = HEAD):
+    """(tokens, 16), at most RUN numbers to a load. With MASKED, tokens past the end are zero."""
     data, stride, length = source
-    at = data + tokens[:, None].to(tl.int64) * stride + tl.arange(0, HEAD)[None, :]
+    at = data + (tokens[:, None] * stride + tl.arange(0, HEAD)[None, :])
+    at = tl.max_contiguous(at, (1, RUN))
     return tl.load(at, tokens[:, None] < length, 0.0) if MASKED else tl.load(at)
 
 
 @triton.jit
 def store_tokens(data, row, head, heads, tokens, length, tile):
     """Write to a dense (B, length, heads, 16) array."""
-    at = ((row * length + tokens[:, None]) * heads + head) * HEAD + tl.arange(0, HEAD)[None, :]
+    data += (row * length * heads + head) * HEAD
+    at = tokens[:, None] * (heads * HEAD) + tl.arange(0, HEAD)[None, :]
     tl.store(data + at, tile.to(data.dtype.element_ty), tokens[:, None] < length)
 
 
@@ -93,13 +100,13 @@ def _load_update(update, part, head, heads, RANK: tl.constexpr):
 
 @triton.jit
 def _load(source, samples, update, tokens, MASKED: tl.constexpr):
-    tile = load_tokens(source, tokens, MASKED)
-    exact = tile
+    # Short loads go through L1, and leave a thread fewer of the update's numbers to hold.
+    tile = load_tokens(source, tokens, MASKED, 4 if len(update) > 0 else HEAD)
     for i in tl.static_range(len(update)):
         at = samples + tokens[:, None] * len(update) + i
         sample = tl.load(at, tokens[:, None] < source[2], 0.0) if MASKED else tl.load(at)
-        exact = exact.to(tl.float32) + sample * update[i][None, :]
-    return exact.to(tile.dtype)
+        tile = tl.fma(sample.to(tile.dtype), update[i][None, :], tile)  # in pairs, for float16
+    return tile
 
 
 @triton.jit
@@ -130,7 +137,7 @@ def _sweep(
     STEP: tl.constexpr, SCALE: tl.constexpr, MASKED: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     mixed, top, total = state
-    for first in range(start, stop, STEP):
+    for first in tl.range(start, stop, STEP, num_stages=1 if MASKED else None):
         tokens = first + tl.arange(0, STEP)
         keys = _load(key, samples, key_update, tokens, MASKED)
         values = _load(value, samples, value_update, tokens, MASKED)
@@ -146,7 +153,7 @@ def _sweep(
 @triton.jit(do_not_specialize=["batch", "queries", "keys"])
 def attention_kernel(
     query, key, value, query_strides, key_strides, value_strides, samples, update, out, log_sum,
-    batch, heads, queries, keys,
+    batch, heads: tl.constexpr, queries, keys,
     SCALE: tl.constexpr, CAUSAL: tl.constexpr, RANK: tl.constexpr,
     OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
@@ -164,11 +171,12 @@ def attention_kernel(
     zeros = tl.zeros((OWN,), tl.float32)
     state = tl.zeros((OWN, HEAD), tl.float32), zeros - float("inf"), zeros
     plain, end = key_ranges(first, keys, OWN, SWEPT, CAUSAL)
+    # The masked keys come first, so that their addresses hold no registers in the long loop.
     state = _sweep(
-        state, q, own, k, v, samples, k_update, v_update, 0, plain, SWEPT, SCALE, False, CAUSAL
+        state, q, own, k, v, samples, k_update, v_update, plain, end, EDGE, SCALE, True, CAUSAL
     )
     mixed, top, total = _sweep(
-        state, q, own, k, v, samples, k_update, v_update, plain, end, EDGE, SCALE, True, CAUSAL
+        state, q, own, k, v, samples, k_update, v_update, 0, plain, SWEPT, SCALE, False, CAUSAL
     )
     store_tokens(out, row, head, heads, own, queries, mixed / total[:, None])
     if log_sum is not None:
@@ -190,7 +198,7 @@ def attend(
     """Fill the dense `out` and, if given, the (B, H, T) base-2 `log_sum`.
 
     `scale` turns a dot product into a base-2 score. `low_rank` is the dense (B, T, rank) samples
-    and the (rank, 3, H, 16) update of Q, K and V.
+    and the (rank, 3, H, 16) update of Q, K and V, in their dtype.
     """
     batch, queries, heads, _ = out.shape
     samples, update = low_rank or (None, None)
@@ -199,5 +207,6 @@ def attend(
         query, key, value, query.stride()[:3], key.stride()[:3], value.stride()[:3],
         samples, update, out, log_sum, batch, heads, queries, key.shape[1],
         SCALE=scale, CAUSAL=causal, RANK=0 if update is None else len(update),
-        OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps,
+        OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,
+        maxnreg=None if out.dtype == torch.float32 else REGISTERS,
     )  # fmt: skip

@@ -12,7 +12,6 @@ and neither needs atomics: the gradients are the same in every run.
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -20,6 +19,7 @@ from torch import Tensor
 from gwkernels.model.config import HEAD_SIZE
 from gwkernels.ops.triton.attention import (
     EDGE,
+    FUSION,
     HEAD,
     SCALE,
     Tiles,
@@ -57,7 +57,7 @@ def _sweep_keys(
 @triton.jit(do_not_specialize=["batch", "queries", "keys"])
 def query_gradient_kernel(
     query, key, value, d_out, query_strides, key_strides, value_strides, out_strides,
-    log_sums, deltas, batch, heads, queries, keys, out, d_query,
+    statistics, pitch, batch, heads, queries, keys, out, log_sums, d_query,
     CAUSAL: tl.constexpr, OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
     row, head, first = locate(batch, heads, queries, OWN, False)
@@ -65,10 +65,11 @@ def query_gradient_kernel(
     q = load_tokens(open_head(query, query_strides, row, head, queries), own, True)
     o = load_tokens(open_head(out, out_strides, row, head, queries), own, True)
     d_o = load_tokens(open_head(d_out, out_strides, row, head, queries), own, True)
-    at = (row * heads + head) * queries + own
-    log_sum = tl.load(log_sums + at, own < queries, 0.0)
+    log_sum = tl.load(log_sums + (row * heads + head) * queries + own, own < queries, 0.0)
     delta = tl.sum(o.to(tl.float32) * d_o.to(tl.float32), 1)
-    tl.store(deltas + at, delta, own < queries)
+    statistics += (row * heads + head) * 2 * pitch
+    tl.store(statistics + own, log_sum, own < queries)
+    tl.store(statistics + pitch + own, delta, own < queries)
 
     k = open_head(key, key_strides, row, head, keys)
     v = open_head(value, value_strides, row, head, keys)
@@ -82,7 +83,7 @@ def query_gradient_kernel(
 @triton.jit(do_not_specialize=["batch", "queries", "keys"])
 def key_gradient_kernel(
     query, key, value, d_out, query_strides, key_strides, value_strides, out_strides,
-    log_sums, deltas, batch, heads, queries, keys, d_key, d_value,
+    statistics, pitch, batch, heads, queries, keys, d_key, d_value,
     CAUSAL: tl.constexpr, OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
     """Works on the transposed scores, so that no tile in registers needs transposing."""
@@ -93,13 +94,12 @@ def key_gradient_kernel(
     q_source = open_head(query, query_strides, row, head, queries)
     d_o_source = open_head(d_out, out_strides, row, head, queries)
     d_k, d_v = tl.zeros((OWN, HEAD), tl.float32), tl.zeros((OWN, HEAD), tl.float32)
-    for first in range(start if CAUSAL else 0, queries, SWEPT):
+    statistics += (row * heads + head) * 2 * pitch
+    for first in range(start // SWEPT * SWEPT if CAUSAL else 0, queries, SWEPT):
         # A query past the end has a zero d_out and delta, and so adds nothing.
         tokens = first + tl.arange(0, SWEPT)
         q, d_o = load_tokens(q_source, tokens, True), load_tokens(d_o_source, tokens, True)
-        at = (row * heads + head) * queries + tokens
-        log_sum = tl.load(log_sums + at, tokens < queries, 0.0)
-        delta = tl.load(deltas + at, tokens < queries, 0.0)
+        log_sum, delta = tl.load(statistics + tokens), tl.load(statistics + pitch + tokens)
         weights = tl.exp2(product(k, tl.trans(q)) * BASE_2 - log_sum[None, :])
         if CAUSAL:
             weights = tl.where(own[:, None] <= tokens[None, :], weights, 0.0)
@@ -123,13 +123,16 @@ def attend_backward(
     """Fill dQ, dK and dV. All but Q, K and V are dense."""
     (batch, queries, heads, _), keys = query.shape, key.shape[1]
     inputs = (query, key, value, d_out)
-    shared = (*inputs, *(x.stride()[:3] for x in inputs), log_sum, torch.empty_like(log_sum))
+    # The first kernel leaves the log-sums and D here, padded so that the second needs no mask.
+    pitch = triton.cdiv(queries, LARGE.swept) * LARGE.swept
+    statistics = log_sum.new_zeros(batch, heads, 2, pitch)
+    shared = (*inputs, *(x.stride()[:3] for x in inputs), statistics, pitch)
     for kernel, tokens, arrays in (
-        (query_gradient_kernel, queries, (out, gradients[0])),
+        (query_gradient_kernel, queries, (out, log_sum, gradients[0])),
         (key_gradient_kernel, keys, gradients[1:]),
     ):
         tiles = choose_tiles(tokens, query.dtype, LARGE)
         kernel[(batch * heads * triton.cdiv(tokens, tiles.own),)](
             *shared, batch, heads, queries, keys, *arrays,
-            CAUSAL=causal, OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps,
+            CAUSAL=causal, OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,
         )  # fmt: skip

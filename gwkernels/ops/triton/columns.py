@@ -1,6 +1,6 @@
 """Linear layers and norms on a tile of tokens that stays in registers.
 
-Triton's blocks are powers of two, so a tile is a tuple of parts: 160 columns are 128 + 32. A tuple
+Triton's blocks are powers of two, so a tile is a tuple of parts: 80 columns are 32 + 32 + 16. A tuple
 of column indices describes the parts. Weights are dense (outputs, inputs). A layer is a (weight,
 bias) pair of pointers, and so is a norm.
 """
@@ -16,17 +16,18 @@ from gwkernels.model.config import NORM_EPS
 from gwkernels.ops.triton.attention import product
 
 EPS = tl.constexpr(NORM_EPS)
+PART = tl.constexpr(32)
+"""Wider parts need more registers."""
 
 
 @triton.jit
-def split_columns(WIDTH: tl.constexpr, PART: tl.constexpr):
-    """Parts of PART columns, then smaller ones for what is left. WIDTH is a multiple of 16."""
+def split_columns(WIDTH: tl.constexpr):
+    """Parts of PART columns, and one of 16 if that many are left."""
     parts = ()
     for i in tl.static_range(WIDTH // PART):
-        parts += (i * PART + tl.arange(0, PART),)
-    for bit in tl.static_range(6, 3, -1):
-        if WIDTH % PART & (1 << bit):
-            parts += ((WIDTH >> (bit + 1) << (bit + 1)) + tl.arange(0, 1 << bit),)
+        parts += (tl.arange(0, PART) + i * PART,)
+    if WIDTH // PART * PART != WIDTH:
+        parts += (WIDTH - 16 + tl.arange(0, 16),)
     return parts
 
 

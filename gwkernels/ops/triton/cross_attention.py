@@ -21,7 +21,7 @@ from torch import Tensor
 
 from gwkernels.model.config import HEAD_SIZE
 from gwkernels.ops.triton import columns as tile
-from gwkernels.ops.triton.attention import HEAD, product, softmax_step
+from gwkernels.ops.triton.attention import FUSION, HEAD, product, softmax_step
 from gwkernels.ops.triton.encoder import SHAPES
 
 MAX_HEADS = tl.constexpr(16)
@@ -43,13 +43,12 @@ def split_memory(memory: Tensor, most: int) -> Split:
 @triton.jit(do_not_specialize=["splits", "span", "backwards"])
 def cross_attention_kernel(
     query, memory, key_weight, value_weight, partials, log_sums, length, splits, span, backwards,
-    WIDTH: tl.constexpr, INNER: tl.constexpr, KEYS: tl.constexpr, PART: tl.constexpr,
-    CHUNK: tl.constexpr,
+    WIDTH: tl.constexpr, INNER: tl.constexpr, KEYS: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
     share = tl.program_id(0).to(tl.int64)
     row, start = share // splits, tl.program_id(0) % splits * span
     stop = tl.minimum(start + span, length)
-    columns, heads = tile.split_columns(WIDTH, PART), tl.arange(0, MAX_HEADS)
+    columns, heads = tile.split_columns(WIDTH), tl.arange(0, MAX_HEADS)
 
     folded = tile.zeros(MAX_HEADS, columns)
     for first in range(0, INNER, CHUNK):
@@ -109,6 +108,6 @@ def attend_to_memory(
     shape = SHAPES[memory.dtype]
     cross_attention_kernel[(batch * split.count,)](
         query, memory, *weights, partials, log_sums, length, *split, int(backwards),
-        WIDTH=width, INNER=inner, KEYS=KEYS[memory.dtype], PART=shape.part,
-        CHUNK=math.gcd(shape.chunk, inner), num_warps=shape.warps,
+        WIDTH=width, INNER=inner, KEYS=KEYS[memory.dtype],
+        CHUNK=math.gcd(shape.chunk, inner), num_warps=shape.warps, **FUSION,
     )  # fmt: skip

@@ -21,6 +21,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gwkernels.ops.triton import columns as tile
+from gwkernels.ops.triton.attention import FUSION
 
 Pair = tuple[Tensor, Tensor]
 """A linear layer's or a norm's weight and bias."""
@@ -28,24 +29,21 @@ Pair = tuple[Tensor, Tensor]
 
 class Shape(NamedTuple):
     tokens: int
-    part: int
-    """The widest part of a tile."""
     chunk: int
     """The most columns that a loop takes at a time."""
     warps: int
 
 
-SHAPES = {torch.float16: Shape(64, 128, 32, 4), torch.float32: Shape(32, 32, 16, 4)}
-EMBEDDING_STEP = max(shape.chunk for shape in SHAPES.values())
+SHAPES = {torch.float16: Shape(64, 32, 4), torch.float32: Shape(32, 16, 4)}
+REGISTERS = 224
+"""Left to itself, the assembler aims at 128 or at 255, and misses either by a small spill."""
 
 
 class LayerWeights(NamedTuple):
     attention: tuple[Pair, Pair]
     """The output layer and the norm."""
-    ordinary: tuple[Pair, ...]
-    """Two layers and the norm."""
-    edge_on: tuple[Pair, ...] | None
-    """Three layers and the norm."""
+    branches: list[tuple[Pair, ...]]
+    """The ordinary feed-forward's two layers and norm, then any edge-on one's three and norm."""
 
 
 @triton.jit
@@ -55,6 +53,18 @@ def _locate(span, TOKENS: tl.constexpr):
     group = tl.program_id(0) // tiles
     within = tl.program_id(0) % tiles * TOKENS + tl.arange(0, TOKENS)[:, None]
     return group, group.to(tl.int64) * span + tl.minimum(within, span - 1), within < span
+
+
+@triton.jit
+def _embed(samples, embedding, tokens, length, columns, RANK, WIDTH, CHUNK):
+    PADDED: tl.constexpr = (RANK + tile.PART - 1) // tile.PART * tile.PART
+    x = tile.zeros(tokens.shape[0], columns)
+    x = tile.add_loaded(x, embedding[1] + tokens % length * WIDTH, columns)
+    for first in range(0, RANK, CHUNK):
+        inputs = first + tl.arange(0, CHUNK)
+        chunk = tl.load(samples + tokens * RANK + inputs[None, :], inputs[None, :] < RANK, 0.0)
+        x = tile.scatter(x, columns, chunk, inputs, embedding[0], PADDED)
+    return x
 
 
 @triton.jit
@@ -69,83 +79,64 @@ def _project(x, columns, layer, out, tokens, live, WIDTH, OUTPUTS, CHUNK):
 @triton.jit(do_not_specialize=["span"])
 def embed_kernel(
     samples, embedding, out, projection, projected, span, length,
-    RANK: tl.constexpr, PADDED: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
-    TOKENS: tl.constexpr, PART: tl.constexpr, CHUNK: tl.constexpr,
+    RANK: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
+    TOKENS: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
     _, tokens, live = _locate(span, TOKENS)
-    columns = tile.split_columns(WIDTH, PART)
-    x = tile.zeros(TOKENS, columns)
-    for first in range(0, PADDED, CHUNK):
-        inputs = first + tl.arange(0, CHUNK)
-        chunk = tl.load(samples + tokens * RANK + inputs[None, :], inputs[None, :] < RANK, 0.0)
-        x = tile.scatter(x, columns, chunk, inputs, embedding[0], PADDED)
-    x = tile.add_loaded(x, embedding[1] + tokens % length * WIDTH, columns)
+    columns = tile.split_columns(WIDTH)
+    x = _embed(samples, embedding, tokens, length, columns, RANK, WIDTH, CHUNK)
     tile.store(out + tokens * WIDTH, columns, x, live)
     _project(x, columns, projection, projected, tokens, live, WIDTH, OUTPUTS, CHUNK)
 
 
 @triton.jit
-def _add_mlp(x, columns, source, source_columns, first_layer, last_layer, INPUTS, HIDDEN, CHUNK):
-    """x + last(relu(first(source))), with one chunk of the hidden units at a time."""
-    source = tile.cast(source, first_layer[0])
+def _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, CHUNK):
+    """Takes a chunk of the last hidden layer at a time.
+
+    With two hidden layers, the first is computed again for each chunk: keeping it would spill.
+    So would unrolling that loop, whose bound `depth` is therefore HIDDEN as a run-time number.
+    """
+    source = tile.cast(x, mlp[0][0])
     for first in range(0, HIDDEN, CHUNK):
         units = first + tl.arange(0, CHUNK)
-        hidden = tl.maximum(tile.linear(source, source_columns, units, first_layer, INPUTS), 0.0)
-        x = tile.scatter(x, columns, hidden, units, last_layer[0], HIDDEN)
-    return tile.add_loaded(x, last_layer[1], columns)
-
-
-@triton.jit
-def _ordinary(x, columns, weights, WIDTH, HIDDEN, CHUNK):
-    x = _add_mlp(x, columns, x, columns, weights[0], weights[1], WIDTH, HIDDEN, CHUNK)
-    return tile.normalize(x, columns, weights[2], WIDTH)
-
-
-@triton.jit
-def _edge_on(x, columns, weights, WIDTH, HIDDEN, CHUNK):
-    units, source, hidden = tile.split_columns(HIDDEN, CHUNK), tile.cast(x, weights[0][0]), ()
-    for i in tl.static_range(len(units)):
-        hidden += (tl.maximum(tile.linear(source, columns, units[i], weights[0], WIDTH), 0.0),)
-    x = _add_mlp(x, columns, hidden, units, weights[1], weights[2], HIDDEN, HIDDEN, CHUNK)
-    return tile.normalize(x, columns, weights[3], WIDTH)
+        if len(mlp) == 3:
+            hidden = tile.linear(source, columns, units, mlp[0], WIDTH)
+        else:
+            middle = tile.add_loaded(tile.zeros(x[0].shape[0], (units,)), mlp[1][1], (units,))
+            for inner in range(0, depth, CHUNK):
+                below = inner + tl.arange(0, CHUNK)
+                active = tl.maximum(tile.linear(source, columns, below, mlp[0], WIDTH), 0.0)
+                middle = tile.scatter(middle, (units,), active, below, mlp[1][0], HIDDEN)
+            hidden = middle[0]
+        x = tile.scatter(x, columns, tl.maximum(hidden, 0.0), units, mlp[len(mlp) - 2][0], HIDDEN)
+    x = tile.add_loaded(x, mlp[len(mlp) - 2][1], columns)
+    return tile.normalize(x, columns, mlp[len(mlp) - 1], WIDTH)
 
 
 @triton.jit(do_not_specialize=["span"])
 def finish_layer_kernel(
-    mixed, source, embedding, attention, ordinary, special, edge_on, out, projection, projected,
-    span, length,
+    mixed, source, embedding, attention, mlp, edge_on, out, projection, projected, span, length, depth,
     RANK: tl.constexpr, WIDTH: tl.constexpr, INNER: tl.constexpr, HIDDEN: tl.constexpr,
-    OUTPUTS: tl.constexpr, TOKENS: tl.constexpr, PART: tl.constexpr, CHUNK: tl.constexpr,
-    HIDDEN_CHUNK: tl.constexpr,
+    OUTPUTS: tl.constexpr, TOKENS: tl.constexpr, CHUNK: tl.constexpr,
+    HIDDEN_CHUNK: tl.constexpr, BRANCH: tl.constexpr,
 ):  # fmt: skip
     group, tokens, live = _locate(span, TOKENS)
-    columns = tile.split_columns(WIDTH, PART)
-    x = tile.zeros(TOKENS, columns)
+    if edge_on is not None:  # noqa: SIM102 (decided at compile time)
+        if tl.load(edge_on + group) != BRANCH:
+            return
+    columns = tile.split_columns(WIDTH)
+    if embedding is None:
+        x = tile.add_loaded(tile.zeros(TOKENS, columns), source + tokens * WIDTH, columns)
+    else:
+        x = _embed(source, embedding, tokens, length, columns, RANK, WIDTH, CHUNK)
     for first in range(0, INNER, CHUNK):
         inputs = first + tl.arange(0, CHUNK)
         chunk = tl.load(mixed + tokens * INNER + inputs[None, :])
         x = tile.scatter(x, columns, chunk, inputs, attention[0][0], INNER)
     x = tile.add_loaded(x, attention[0][1], columns)
-
-    if RANK == 0:
-        x = tile.add_loaded(x, source + tokens * WIDTH, columns)
-    else:
-        x = tile.add_loaded(x, embedding[1] + tokens % length * WIDTH, columns)
-        for i in tl.static_range(RANK):
-            sample, updated = tl.load(source + tokens * RANK + i), ()
-            for j in tl.static_range(len(x)):
-                updated += (
-                    x[j] + sample * tl.load(embedding[0] + i * WIDTH + columns[j][None, :]),
-                )
-            x = updated
     x = tile.normalize(x, columns, attention[1], WIDTH)
 
-    if special is None:
-        x = _ordinary(x, columns, ordinary, WIDTH, HIDDEN, HIDDEN_CHUNK)
-    elif tl.load(edge_on + group) != 0:
-        x = _edge_on(x, columns, special, WIDTH, HIDDEN, HIDDEN_CHUNK)
-    else:
-        x = _ordinary(x, columns, ordinary, WIDTH, HIDDEN, HIDDEN_CHUNK)
+    x = _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, HIDDEN_CHUNK)
     tile.store(out + tokens * WIDTH, columns, x, live)
     if projection is not None:
         _project(x, columns, projection, projected, tokens, live, WIDTH, OUTPUTS, CHUNK)
@@ -156,14 +147,14 @@ def embed(
 ) -> None:
     """(B, T, rank) samples -> (B, T, width) `out`, and its projection.
 
-    `embedding` is the (width, rank) weight, padded to whole `EMBEDDING_STEP`s, and the table.
+    `embedding` is the (width, rank) weight, padded with zeros to whole parts, and the table.
     """
-    (batch, length, rank), (width, padded) = samples.shape, embedding[0].shape
+    (batch, length, rank), width = samples.shape, out.shape[2]
     shape, outputs = SHAPES[projected.dtype], len(projection[0])
     embed_kernel[(triton.cdiv(batch * length, shape.tokens),)](
         samples, embedding, out, projection, projected, batch * length, length,
-        RANK=rank, PADDED=padded, WIDTH=width, OUTPUTS=outputs, TOKENS=shape.tokens,
-        PART=shape.part, CHUNK=math.gcd(shape.chunk, outputs), num_warps=shape.warps,
+        RANK=rank, WIDTH=width, OUTPUTS=outputs, TOKENS=shape.tokens,
+        CHUNK=math.gcd(shape.chunk, outputs), num_warps=shape.warps, **FUSION,
     )  # fmt: skip
 
 
@@ -179,16 +170,20 @@ def finish_layer(
 ) -> None:
     """(B, T, inner) `mixed`, attention's output -> (B, T, width) `out`, and its projection.
 
-    `source` is the layer's input, and may be `out`. With `embedding`, a (rank, width) weight and
-    the table, it is the samples from which that input is rebuilt.
+    `source` is the layer's input, and may be `out`. With `embedding`, it is the samples from which
+    that input is rebuilt.
     """
-    (batch, length, inner), hidden = mixed.shape, len(weights.ordinary[0][0])
+    (batch, length, inner), branched = mixed.shape, len(weights.branches) > 1
     shape, outputs = SHAPES[mixed.dtype], 0 if projection is None else len(projection[0])
-    groups, span = (1, batch * length) if weights.edge_on is None else (batch, length)
-    finish_layer_kernel[(groups * triton.cdiv(span, shape.tokens),)](
-        mixed, source, embedding, *weights, edge_on, out, projection, projected, span, length,
-        RANK=0 if embedding is None else source.shape[2], WIDTH=out.shape[2], INNER=inner,
-        HIDDEN=hidden, OUTPUTS=outputs, TOKENS=shape.tokens, PART=shape.part,
-        CHUNK=math.gcd(shape.chunk, inner), HIDDEN_CHUNK=math.gcd(shape.chunk, hidden),
-        num_warps=shape.warps,
-    )  # fmt: skip
+    groups, span = (batch, length) if branched else (1, batch * length)
+    # A launch per branch, whose programs skip the other's rows.
+    for branch, mlp in enumerate(weights.branches):
+        hidden = len(mlp[0][0])
+        finish_layer_kernel[(groups * triton.cdiv(span, shape.tokens),)](
+            mixed, source, embedding, weights.attention, mlp, edge_on if branched else None,
+            out, projection, projected, span, length, hidden,
+            RANK=source.shape[2], WIDTH=out.shape[2], INNER=inner,
+            HIDDEN=hidden, OUTPUTS=outputs, TOKENS=shape.tokens,
+            CHUNK=math.gcd(shape.chunk, inner), HIDDEN_CHUNK=math.gcd(shape.chunk, hidden),
+            BRANCH=branch, maxnreg=REGISTERS, num_warps=shape.warps, **FUSION,
+        )  # fmt: skip

@@ -1,0 +1,77 @@
+"""Small models, inputs and comparisons that the GPU tests share."""
+
+from dataclasses import replace
+
+import torch
+
+from gwkernels.engines.reference import ReferenceEngine
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.model.presets import PRESETS
+from gwkernels.model.transformer import Transformer
+
+CPU = torch.device("cpu")
+_SMALL = {"input_length": 510, "min_input_length": 500, "width": 48, "heads": 2, "feed_forward": 48}
+_LEARNED = replace(PRESETS["compact"], **_SMALL, encoder_patch=30, decoder_patch=3, horizon=11)
+CONFIGS = {
+    # A cache of keys and values, with all steps in one launch.
+    "patches": replace(_LEARNED, encoder_layers=2, decoder_layers=2),
+    # The same with no folded first projection, with the branch, and wider than one round of loads.
+    "wide": replace(
+        _LEARNED,
+        encoder_layers=1,
+        decoder_layers=1,
+        decoder_patch=9,
+        horizon=27,
+        heads=5,
+        feed_forward=208,
+        edge_on_branch=True,
+    ),
+    # Low-rank attention, then cross-attention on the memory itself.
+    "samples": replace(PRESETS["higher-modes"], **_SMALL, horizon=4),
+    "real": replace(
+        PRESETS["quadrupole"],
+        **_SMALL | {"heads": 1},
+        encoder_layers=2,
+        decoder_layers=2,
+        horizon=3,
+    ),
+}
+
+
+def random_checkpoint(config, sharpness=2.0):
+    """No weight is left at zero or one, and `sharpness` scales the queries."""
+    torch.manual_seed(0)
+    weights = Transformer(config).state_dict()
+    for name, x in weights.items():
+        if "norm" in name or name == "head.bias":
+            x += 0.2 * torch.randn_like(x)
+        if ".qkv." in name or ".query." in name:
+            x[: config.inner] *= sharpness
+    return Checkpoint(config, weights, {})
+
+
+def random_strain(config, rows, length, dtype=torch.complex64):
+    """Noisy tones of either handedness. With two channels, every third row is edge-on."""
+    turn = torch.linspace(-0.3, 0.2, rows)[:, None] * torch.arange(length)
+    strain = (torch.polar(torch.ones(()), turn) + 0.3 * torch.randn(rows, length, dtype=dtype)) / 5
+    if config.channels == 1:
+        return strain.real.contiguous()
+    strain[1::3] = strain[1::3].real * (0.6 + 0.8j if config.frame else 1)
+    return strain
+
+
+def exact(checkpoint, *job):
+    return ReferenceEngine(checkpoint, CPU, "float64")(*job)
+
+
+def error(actual, expected):
+    """The worst relative L2 error of a row. NaN if there is a NaN."""
+    assert actual.shape == expected.shape
+    difference = (actual.cpu() - expected.cpu()).flatten(1).norm(dim=1)
+    return float((difference / expected.cpu().flatten(1).norm(dim=1)).max())
+
+
+def poison(workspace):
+    """Whatever is read before it is written then shows."""
+    for buffer in workspace.buffers.values():
+        buffer.fill_(torch.nan if buffer.is_floating_point() else 1)

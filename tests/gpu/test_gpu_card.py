@@ -1,0 +1,126 @@
+"""What only a real card can show: the shipped models at scale, real streams and real memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import pytest
+import torch
+from gpu_cases import error
+
+from gwkernels import Forecaster
+from gwkernels.model.presets import PRESETS
+from gwkernels.ops import attention
+from gwkernels.waveforms.examples import example_waveforms
+from gwkernels.waveforms.overlap import mismatch
+
+pytestmark = pytest.mark.gpu
+RULE = 1e-5
+DISTINCT = 61
+load = cache(Forecaster.load)
+
+
+def inspirals(count):
+    return torch.from_numpy(example_waveforms(count))[:, :2450].cuda()
+
+
+@cache
+def truth(model):
+    return load(model, "cuda", "reference", "float64")(inspirals(DISTINCT))
+
+
+def check(model, forecaster, batch):
+    rows = torch.arange(batch, device="cuda") % DISTINCT
+    forecast = forecaster(inspirals(DISTINCT)[rows])
+    assert mismatch(truth(model)[rows], forecast).max() <= RULE
+    return forecast
+
+
+@pytest.mark.parametrize("model", [*PRESETS, "golden"])
+def test_the_default_precision_meets_the_rule(request, model):
+    strain = inspirals(4096 if model == "compact" else 128)
+    strain[::8].imag.zero_()
+    if model == "golden":
+        model = request.getfixturevalue("test_data") / "golden" / "lightning.ckpt"
+    expected = load(model, "cuda", "reference", "float64")(strain)
+    assert mismatch(expected, load(model, "cuda")(strain)).max() <= RULE
+
+
+@pytest.mark.parametrize("model", PRESETS)
+def test_float32_is_float32(model):
+    assert error(load(model, "cuda", "native", "float32")(inspirals(DISTINCT)), truth(model)) < 1e-4
+
+
+@pytest.mark.parametrize("batch", [1, 7, 4096, 8192])
+@pytest.mark.parametrize("model", PRESETS)
+def test_replay_equals_plain_launches(model, batch):
+    forecaster = Forecaster.load(model, "cuda")
+    assert torch.equal(check(model, forecaster, batch), check(model, forecaster, batch))
+
+
+def test_the_largest_batch():
+    check("compact", load("compact", "cuda"), 65_536)
+
+
+def test_attention_past_32_bits():
+    row = torch.randn(1, 224, 10, 16, device="cuda", dtype=torch.float16)
+    out = attention(*[row.expand(65_536, -1, -1, -1)] * 3)
+    assert out.numel() > 2**31
+    assert torch.equal(out[-1:], attention(row, row, row))
+
+
+@pytest.mark.parametrize("batch", [7, 600])
+def test_a_side_stream_and_no_host_sync(batch):
+    engine, strain = load("higher-modes", "cuda").engine, inspirals(batch)
+    expected = engine(strain, strain[:, :0], 115).forecast
+    late = torch.zeros_like(strain)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        torch.cuda._sleep(2_000_000_000)  # cycles: the input is not there until long after the call
+        late.copy_(strain)
+        forecast = engine(late, late[:, :0], 115).forecast
+        late.zero_()
+        assert not side.query()
+        assert torch.equal(forecast, expected)
+
+
+def test_input_on_the_host():
+    forecaster, strain = load("higher-modes", "cuda"), inspirals(600)
+    expected = forecaster(strain).cpu()
+    assert torch.equal(forecaster(strain.cpu()), expected)
+    assert torch.equal(forecaster(strain.cpu().pin_memory()), expected)
+
+
+def test_threads_share_a_forecaster():
+    truth("compact")
+    forecaster, strain = Forecaster.load("compact", "cuda"), inspirals(DISTINCT)
+    with ThreadPoolExecutor(4) as pool:
+        for forecast in pool.map(lambda rows: forecaster(strain[:rows]), range(1, DISTINCT, 3)):
+            assert mismatch(truth("compact")[: len(forecast)], forecast).max() <= RULE
+
+
+def test_memory_at_batch_4096():
+    forecaster, strain = Forecaster.load("higher-modes", "cuda"), inspirals(4096)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    forecaster(strain)
+    assert torch.cuda.max_memory_allocated() - before < 4e9
+
+
+def test_little_free_memory():
+    forecaster = Forecaster.load("higher-modes", "cuda")
+    truth("higher-modes")
+    torch.cuda.empty_cache()
+    ballast = torch.empty(
+        torch.cuda.mem_get_info()[0] - 400 * 2**20, dtype=torch.uint8, device="cuda"
+    )
+    try:
+        check("higher-modes", forecaster, 300)
+    finally:
+        del ballast
+        torch.cuda.empty_cache()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two cards")
+def test_another_card():
+    check("compact", Forecaster.load("compact", "cuda:1"), 7)
+    assert torch.cuda.current_device() == 0

@@ -1,0 +1,156 @@
+"""The differentiable kernels, forward and backward, against float64 autograd."""
+
+import pytest
+import torch
+from gpu_cases import CONFIGS, random_checkpoint
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gwkernels.ops import REFERENCE, Ops
+from gwkernels.ops.attention import attention_fused, attention_reference
+from gwkernels.ops.embedding import embed_fused, embed_reference
+from gwkernels.ops.head import conv_head_fused, conv_head_reference
+from gwkernels.ops.triton import affine
+
+KERNELS = Ops(embed_fused, attention_fused, conv_head_fused)
+# The interpreter's bfloat16 products are wrong.
+DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
+
+
+def with_gradients(op, inputs, extras, device, dtype):
+    leaves = [x.to(device, dtype).requires_grad_() for x in map(torch.clone, inputs)]
+    out = op(*leaves, *(x.to(device) if torch.is_tensor(x) else x for x in extras))
+    d_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
+    gradients = torch.autograd.grad(out, leaves, d_out.to(out))
+    assert out.dtype == dtype
+    return [x.detach().cpu().double() for x in (out, *gradients)]
+
+
+def compare(kernel, reference, inputs, extras, device, dtype, logits=1):
+    """The error may be twice PyTorch's own in that dtype, plus two roundings.
+
+    The backward pass computes the float32 logits again, perhaps summing in another order, and a
+    weight moves by as much as its logit does. So `logits`, their size, scales that rounding.
+    """
+    rounding = max(torch.finfo(dtype).eps, logits * torch.finfo(torch.float32).eps)
+    inputs = [x.to(dtype) for x in inputs]
+    truths = with_gradients(reference, inputs, extras, "cpu", torch.float64)
+    stock = with_gradients(reference, inputs, extras, "cpu", dtype)
+    ours = with_gradients(kernel, inputs, extras, device, dtype)
+    for truth, theirs, actual in zip(truths, stock, ours, strict=True):
+        size = max(truth.norm(), truth.numel() ** 0.5 / 4)  # one key's gradients cancel to zero
+        assert (actual - truth).norm() <= 2 * (theirs - truth).norm() + 2 * rounding * size
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("queries", "keys", "causal", "spread"),
+    [
+        (146, 146, False, 1),
+        (146, 146, True, 1),
+        (19, 210, False, 1),
+        (25, 25, True, 1),
+        (70, 97, False, 80),  # logits in the hundreds
+        (70, 70, True, 80),
+    ],
+)
+def test_attention(device, dtype, queries, keys, causal, spread):
+    inputs = [spread * torch.randn(2, queries, 2, 16), *torch.randn(2, 2, keys, 2, 16)]
+    compare(attention_fused, attention_reference, inputs, [causal], device, dtype, spread)
+
+
+@settings(max_examples=6)
+@given(queries=st.integers(1, 140), keys=st.integers(1, 140), causal=st.booleans())
+def test_attention_at_any_length(device, queries, keys, causal):
+    inputs = [
+        torch.randn(1, queries, 1, 16),
+        *torch.randn(2, 1, queries if causal else keys, 1, 16),
+    ]
+    compare(attention_fused, attention_reference, inputs, [causal], device, torch.float16)
+
+
+@pytest.mark.parametrize(
+    "unpack",
+    [
+        lambda x: x.unbind(2),
+        lambda x: x.permute(2, 1, 0, 3, 4),
+        lambda x: x.mT.contiguous().mT.unbind(2),
+    ],
+)
+def test_attention_reads_any_layout(device, unpack):
+    ops = [lambda x, op=op: op(*unpack(x)) for op in (attention_fused, attention_reference)]
+    compare(*ops, [torch.randn(3, 4, 3, 2, 16)], [], device, torch.float32)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("size", "positions"), [(2, None), (1, (37,)), (38, (3, 37))])
+def test_embed(device, dtype, size, positions, monkeypatch):
+    monkeypatch.setattr(affine, "TOKENS_PER_SUM", 64)
+    inputs = torch.randn(3, 37, size), torch.randn(48, size), torch.randn(41, 48)
+    chosen = positions and torch.randint(-41, 41, positions)
+    compare(embed_fused, embed_reference, inputs, [chosen], device, dtype)
+
+
+def test_embed_gives_nan_outside_the_table(device):
+    inputs = (torch.ones(shape, device=device) for shape in ((1, 3, 2), (16, 2), (4, 16)))
+    out = embed_fused(*inputs, torch.tensor([4, 3, -5], device=device))
+    assert out[0].isnan().all(1).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("edge_on", [None, [False, True, False], [False] * 3])
+def test_conv_head(device, dtype, edge_on):
+    inputs = torch.randn(3, 29, 48), torch.randn(2, 10, 48), torch.randn(2, 10)
+    mask = edge_on and torch.tensor(edge_on)
+    compare(conv_head_fused, conv_head_reference, inputs, [mask], device, dtype)
+
+
+@pytest.mark.parametrize(("compiled", "autocast"), [(False, False), (True, True)])
+def test_the_model_trains_on_the_kernels(device, compiled, autocast):
+    checkpoint = random_checkpoint(CONFIGS["samples"])
+    positions = torch.randint(510, (2, 21))
+    batch = torch.randn(2, 21, 2), torch.randn(2, 4, 2), torch.tensor([False, True]), positions
+
+    def gradients(model, forward, inputs, autocast=False):
+        with torch.autocast(inputs[0].device.type, torch.float16, enabled=autocast):
+            out = forward(*inputs)
+        out.float().square().sum().backward()
+        return torch.cat([x.grad.flatten() for x in model.parameters()]).cpu()
+
+    reference = checkpoint.build(REFERENCE).double()
+    expected = gradients(reference, reference, [*(x.double() for x in batch[:2]), *batch[2:]])
+    model = checkpoint.build(KERNELS).to(device)
+    backend = "inductor" if device.type == "cuda" else "aot_eager"
+    forward = torch.compile(model, fullgraph=True, backend=backend) if compiled else model
+    actual = gradients(model, forward, [x.to(device) for x in batch], autocast)
+    assert (actual - expected).norm() < (1e-2 if autocast else 1e-5) * expected.norm()
+
+
+def test_the_model_trains_under_ddp(device, tmp_path):
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model = random_checkpoint(CONFIGS["samples"]).build(KERNELS).to(device)
+        wrapped = torch.nn.parallel.DistributedDataParallel(model)
+        samples = torch.randn(1, 4, 2, device=device)
+        for edge_on in (False, True):  # the second step fails if the first left a weight unused
+            wrapped(samples, samples, torch.tensor([edge_on], device=device)).sum().backward()
+        assert model.head.weight.grad.flatten(1).any(1).all()
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "extras", "dtype", "message"),
+    [
+        (attention_fused, [(1, 2, 1, 32)] * 3, [], torch.float32, "H, 16"),
+        (attention_fused, [(1, 2, 1, 16), *[(1, 3, 1, 16)] * 2], [True], torch.float32, "causal"),
+        (attention_fused, [(1, 2, 1, 16)] * 3, [], torch.float64, "float64"),
+        (embed_fused, [(1, 5, 2), (16, 2), (4, 16)], [], torch.float32, "table has 4 rows"),
+        (embed_fused, [(1, 5, 2), (16, 3), (5, 16)], [], torch.float32, r"\(W, S\)"),
+        (conv_head_fused, [(2, 5, 16), (1, 2, 16), (1, 2), (2,)], [], torch.float32, "edge_on"),
+    ],
+)
+def test_bad_input_is_refused(device, op, shapes, extras, dtype, message):
+    with pytest.raises(ValueError, match=message):
+        op(*(torch.zeros(shape, dtype=dtype, device=device) for shape in shapes), *extras)
