@@ -30,7 +30,7 @@ MAX_SHIFT = 10.0
 
 _SUBSTEPS = 4
 _FFT_MULTIPLE = 32
-_SAMPLES_PER_CHUNK = {"cpu": 1 << 15, "cuda": 1 << 22}
+_SAMPLES_PER_CHUNK = {"cpu": 1 << 14, "cuda": 1 << 22}
 # The continuation is the mean of a Gaussian process with this correlation length, in samples, and
 # this share of white noise. It reads, and adds, _EDGE samples, within which it dies away.
 _EDGE = 32
@@ -106,22 +106,16 @@ def _search(a: Tensor, spectrum: Tensor, reach: float, phase: bool) -> Tensor:
     whole = math.ceil(reach) + 1
     lags = torch.arange(-whole, whole + 1, device=device)
     fractions = torch.arange(_SUBSTEPS, device=device)[:, None] / _SUBSTEPS
-    # Index i of the periodic series is the time i up to the middle of the gap, and i - length on.
-    times = (torch.arange(length, device=device) + (length - n) // 2) % length - (length - n) // 2
-    weights = _inside(times + fractions, n)
+    # (B, fractions, times) from the time -whole on, so that a lag is a window of n of them.
+    weights = _inside(torch.arange(-whole, length - whole, device=device) + fractions, n)
     a = a.to(torch.complex64)[:, None]
-    b = ifft(spectrum.to(torch.complex64)[:, None] * _ramp(fractions, length))
+    b = ifft(spectrum.to(torch.complex64)[:, None] * _ramp(fractions - whole, length))
 
-    def correlate(fixed: Tensor, moving: Tensor) -> Tensor:
-        """sum_i conj(fixed_i) moving_(i + shift), for every shift in increasing order."""
-        return ifft(fft(fixed, length).conj() * fft(moving))[..., lags].mT.flatten(-2)
-
-    product = correlate(a, weights * b)
-    norms = (
-        correlate(_power(a), weights).real
-        * correlate(weights.new_ones(n), weights * _power(b)).real
-    )
-    score = (product.abs() if phase else product.real) * norms.rsqrt()
+    product = ifft(fft(weights * b).mul_(fft(a, length).conj()))[..., : len(lags)]
+    b_norm = _window_sums(weights * _power(b), n)[..., : len(lags)]
+    a_norms = _window_sums(F.pad(_power(a), (whole + 1, whole)), n).flip(-1)
+    a_norm = torch.lerp(a_norms[..., :-1], a_norms[..., 1:], fractions)
+    score = ((product.abs() if phase else product.real) * (a_norm * b_norm).rsqrt()).mT.flatten(1)
 
     # Fit a parabola to each local maximum within reach, and keep the highest.
     shifts = (lags + fractions).T.flatten()[1:-1]
@@ -151,6 +145,12 @@ def _rescale(rows: Tensor) -> Tensor:
 
 def _power(values: Tensor) -> Tensor:
     return values.real.square().addcmul_(values.imag, values.imag)
+
+
+def _window_sums(values: Tensor, n: int) -> Tensor:
+    """The sum of each run of n values."""
+    sums = F.pad(values.cumsum(-1), (1, 0))
+    return sums[..., n:] - sums[..., :-n]
 
 
 def _inside(times: Tensor, n: int) -> Tensor:
