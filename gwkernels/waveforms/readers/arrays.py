@@ -32,7 +32,7 @@ def read_npy(path: Path) -> Batch:
     def mapped() -> NDArray[Any]:
         # Mapped anew for each read, so that the rows already done leave the process's memory.
         try:
-            return npy.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+            return npy.open_memmap(path, "r")
         except (ValueError, EOFError) as error:
             raise ValueError(f"the .npy file is cut off or holds no numbers ({error})") from None
 

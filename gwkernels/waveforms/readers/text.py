@@ -20,6 +20,8 @@ DELIMITERS = (";", "\t", "|", ",", " ")
 MAX_BYTES = 100 * MAX_SAMPLES
 MAX_PREAMBLE = 10_000
 
+# A spreadsheet's #DIV/0! or #N/A starts no comment.
+_COMMENT = re.compile(r"(^\s*%|#(?![A-Z/0]+[!?]|N/A)).*")
 # A decimal comma, Fortran's exponent and the typographic minus.
 _SPELLINGS = str.maketrans(",dD−", ".ee-")
 
@@ -34,6 +36,13 @@ def read_text(path: Path, columns: Columns | None) -> Waveform:
         preamble, first, delimiter = _find_table(lines)
         width = len(_split(first[1], delimiter))
         header = _header(preamble, delimiter, width)
+        if (
+            delimiter == "\t"
+            and "" in _split(first[1], delimiter)
+            and not any(map(role_of, header))
+        ):
+            delimiter, width = " ", len(_split(first[1], " "))  # the tabs only align the columns
+            header = _header(preamble, delimiter, width)
         chosen = columns or _choose(header, width)
         positions = [_position(key, header, width) for key in chosen.values()]
         if "time" not in chosen:
@@ -56,28 +65,27 @@ def _find_table(lines: Iterator[Line]) -> tuple[list[str], Line, str]:
             raise ValueError("it is not HDF5, .npy, .npz or UTF-8 text. Is it UTF-16, or damaged?")
         if number > MAX_PREAMBLE:
             break
-        # Of "1,5 2,5" and "1.5, 2.5", only one reading makes every field a number.
-        rows = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
-        scores = {delimiter: _numeric_share(fields) for delimiter, fields in rows.items()}
-        delimiter = max(scores, key=lambda d: (scores[d], not any(f[-1:] == "," for f in rows[d])))
-        fields = [field for field in rows[delimiter] if field]
-        unnamed = fields == [str(i) for i in range(len(fields))]  # the header that pandas writes
-        if scores[delimiter] > 0.5 and not unnamed:
-            return preamble, (number, line), delimiter
+        words = re.findall(r"[\w.-]+", line)
+        if words == [str(i) for i in range(len(words))]:  # the header of an unnamed pandas table
+            continue
+        for delimiter in DELIMITERS:
+            if _is_row([field for field in _split(line, delimiter) if field]):
+                return preamble, (number, line), delimiter
         preamble.append(line)
     raise ValueError("it is not HDF5, .npy or .npz, and as text it has no rows of numbers")
 
 
-def _numeric_share(fields: list[str]) -> float:
-    numbers = sum(_spelled(field) is not None for field in fields)
-    return numbers / sum(map(bool, fields)) if numbers > 1 else 0.0
+def _is_row(fields: list[str]) -> bool:
+    """Mostly numbers, so that a damaged first row is reported, and is not taken for a title."""
+    numbers = sum(_spelled(field) is not None and not field.endswith(",") for field in fields)
+    return numbers > max(1, len(fields) / 2)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     """A line's fields, without its comment and any empty fields at its end."""
-    line = line.partition("#")[0].rstrip()
-    if line.lstrip().startswith(tuple(COMMENTS)):
-        return []
+    if "#" in line or "%" in line:
+        line = _COMMENT.sub("", line)
+    line = line.rstrip()
     if delimiter == " ":
         return line.replace('"', "").split()
     line = line.rstrip(f"{delimiter} ")
@@ -106,8 +114,9 @@ def _header(preamble: list[str], delimiter: str, width: int) -> list[str]:
         text = re.sub(r"(?i)^columns?:", "", line.lstrip(f"{COMMENTS} ")).lstrip(" ")
         for mark in (delimiter, ",", " "):
             names = _split(UNITS.sub("", text) if mark == " " else text, mark)
-            if len(names) == width:
-                candidates.append([name.strip() for name in names])
+            # A delimited table's last columns may be named and empty.
+            if len(names) == width or (len(names) > width and mark == delimiter != " "):
+                candidates.append([name.strip() for name in names[:width]])
     return max(candidates, key=lambda names: sum(bool(role_of(n)) for n in names), default=[])
 
 
@@ -148,7 +157,7 @@ def _read_rows(
             continue
         if len(fields) != width:
             raise ValueError(
-                f"line {number} has {len(fields)} columns, but the rows above have {width}: "
+                f"line {number} does not have the {width} columns of the rows above: "
                 f"{line.strip()[:80]!r}"
             )
         row = select(fields)
