@@ -65,17 +65,19 @@ def run(args: argparse.Namespace) -> Report:
         scorer = Scorer(forecaster, args.maximise, args.start, samples)
         table, gallery = evaluate(scorer, population, args.modes)
         summary = summarise(table)
+        binaries = len(set(table.names)) if population.has_modes else None
+        settings["binaries"] = f"{binaries:,}" if binaries else "not known"
         data = {
             "settings": settings,
             "skipped": population.skipped,
-            "binaries": len(set(table.names)),
+            "binaries": binaries,
             **summary["all"],
             "parts": {name: part for name, part in summary.items() if name != "all"},
         }
         if results:
             results.write("Forecast accuracy", table, data, sections(table, gallery, summary))
     report = args.output / "evaluate.html" if args.output else "none; add --output FOLDER"
-    shown = {**settings, "binaries": f"{data['binaries']:,}", "report": str(report)}
+    shown = {**settings, "report": str(report)}
     return Report(data, as_text(shown, population.skipped, summary_rows(summary)))
 
 

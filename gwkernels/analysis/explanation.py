@@ -15,7 +15,7 @@ def sections(
         text = (
             "Each head of the decoder, as it forecasts the first waveform. A column is one "
             "step and sums to one; it is drawn beside the h₊ that the step reads. Each head has "
-            "its own colour scale, from zero to the largest weight, which its title gives. "
+            "its own square-root colour scale, from black at zero to the weight in its title. "
             "Attention shows where a model reads, and not why."
         )
         first = table.names[0], table.parameters(0)

@@ -25,7 +25,7 @@ MAPS = (
 )
 SPIN_SLICES = 6
 PAPERS_THRESHOLD = 0.01
-MAX_BINS = 36
+MAX_BINS = 25
 
 
 class Map(NamedTuple):
@@ -118,10 +118,10 @@ def _map(table: Table, x: str, y: str, rows: NDArray[np.bool_]) -> Map | None:
     rows = rows & np.isfinite(table[x]) & np.isfinite(table[y])
     if not rows.any():
         return None
-    # About three distinct points to a cell: one binary's directions share its masses and spins.
+    # About eight distinct points to a cell: one binary's directions share its masses and spins.
     points = len(np.unique(table[x][rows] + 1j * table[y][rows]))
     distinct = min(len(np.unique(table[name][rows])) for name in (x, y))
-    bins = int(np.clip(min(np.sqrt(points / 3), distinct / 3), 8, MAX_BINS))
+    bins = int(np.clip(min(np.sqrt(points / 8), distinct / 8), 8, MAX_BINS))
     edges = [AXES[name].edges(table[name], bins) for name in (x, y)]
     mean = binned_mean([table[x][rows], table[y][rows]], edges, table["mismatch"][rows])
     return Map(x, y, edges, style.on_log_scale(mean))

@@ -1,5 +1,6 @@
 """Attention maps beside the waveforms that they relate."""
 
+import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
@@ -12,6 +13,8 @@ from gwkernels.waveforms import grid
 MAX_COLUMNS = 6
 MARGIN = 0.3
 """The size of a waveform's panel, as a share of a map's."""
+BRIGHTEST = 0.995
+"""The quantile at which the colours end, so that a few spikes do not darken the rest."""
 GAMMA = 0.5
 """Colour follows the square root of the weight, so that diffuse attention shows."""
 
@@ -38,9 +41,13 @@ def attention_figure(found: AttentionMap, name: str, parameters: Column) -> Figu
             axes.set_axis_off()
             continue
         weights = found.weights[head].T
-        norm = PowerNorm(GAMMA, 0, weights.max())
+        if not cross:  # no step sees a later one, and the first can only see itself
+            weights = np.where(np.tri(len(weights), k=-1, dtype=bool), np.nan, weights)
+        largest = np.nanquantile(weights[:, 0 if cross else 1 :], BRIGHTEST)
+        norm = PowerNorm(GAMMA, 0, largest)
+        axes.set_facecolor(style.EMPTY)
         axes.imshow(weights, "magma", norm, aspect="auto", origin="lower", extent=(*across, *up))
-        axes.set_title(f"head {head + 1}, max {weights.max():.2g}", fontsize=10, pad=3)
+        axes.set_title(f"head {head + 1}, to {largest:.2g}", fontsize=10, pad=3)
     for axes in panels[:-1, 0]:
         colour, width = (style.INPUT, 0.6) if cross else (style.FORECAST, 1.0)
         axes.plot(found.keys.plus, found.keys.times, color=colour, linewidth=width)

@@ -48,14 +48,14 @@ AXES = {
 
 def describe(name: str, parameters: Column) -> str:
     """A waveform's known parameters and the end of its name, for a title."""
-    values = zip(PARAMETERS, parameters.round(2) + 0.0, strict=True)
-    known = [f"${AXES[key].symbol}={value:.2f}$" for key, value in values if np.isfinite(value)]
+    values = zip(PARAMETERS, parameters, strict=True)
+    known = [f"${AXES[key].symbol}={value:z.2f}$" for key, value in values if np.isfinite(value)]
     short = name if len(name) <= NAME_LENGTH else f"…{name[-NAME_LENGTH:]}"
     return ",  ".join([*known, literal(short)])
 
 
 def binned_mean(points: Sequence[Column], edges: Sequence[Column], values: Column) -> Column:
-    """The mean of `values` in each cell, and NaN in an empty one."""
+    """The mean of `values` in each cell, and NaN in an empty one. NaN points are in none."""
     total, count = (np.histogramdd(points, edges, weights=x)[0] for x in (values, None))
     mean: Column = total / np.where(count > 0, count, np.nan)
     return mean

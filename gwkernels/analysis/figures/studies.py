@@ -1,7 +1,6 @@
 """The figures of the obfuscation and truncation studies."""
 
 import numpy as np
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from gwkernels.analysis.figures import style
@@ -13,7 +12,6 @@ WINDOW_LABELS = [f"{start}\nto {end}".replace("-", "−") for start, end in WIND
 WINDOW_AXIS = r"hidden input, $t\,/\,M$"
 BINS = 8
 MAX_POINTS = 5000
-SMALLEST_DROP = 1e-6
 
 
 @style.styled()
@@ -46,7 +44,7 @@ def correlation(table: Table) -> Figure | None:
     axes = figure.subplots()
     image = axes.imshow(matrix, "RdBu_r", vmin=-1, vmax=1, aspect="auto")
     for (row, column), r in np.ndenumerate(matrix):
-        text = f"{r:+.2f}".replace("-", "−") if np.isfinite(r) else "n/a"
+        text = f"{r:+z.2f}".replace("-", "−") if np.isfinite(r) else "n/a"
         axes.text(column, row, text, ha="center", va="center", color="w" if abs(r) > 0.6 else "k")
     symbols = [f"${AXES[name].symbol}$" for name in ("q", "spin1", "spin2")]
     axes.set_yticks(range(len(matrix)), [*symbols, r"$|\theta-\pi/2|$"])
@@ -61,25 +59,29 @@ def binned_drops(table: Table) -> Figure | None:
     """None if no parameter is known."""
     if not (names := _known(table, ("q", "spin1", "spin2", "inclination"))):
         return None
-    edges, means = {name: AXES[name].edges(table[name], BINS) for name in names}, {}
-    for name in names:
-        rows = np.isfinite(table[name])
-        found = [
-            binned_mean([table[name][rows]], [edges[name]], drop(table, w)[rows]) for w in WINDOWS
+    edges = [AXES[name].edges(table[name], BINS) for name in names]
+    means = np.array(
+        [
+            [binned_mean([table[name]], [bins], drop(table, window)) for window in WINDOWS]
+            for name, bins in zip(names, edges, strict=True)
         ]
-        means[name] = np.maximum(found, SMALLEST_DROP)
-    figure = style.page_figure("The mean drop in overlap, by window and by parameter", 4.4)
+    )
+    # The windows' drops lie decades apart, which on one scale would hide every trend.
+    largest = style.on_log_scale(np.nanmax(np.abs(means), axis=(0, 2)))
+    figure = style.page_figure("The mean drop in overlap, by window and by parameter", 4.8)
     panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    everything = np.array(list(means.values()))
-    norm = LogNorm(np.nanmin(everything), 1.1 * np.nanmax(everything))
-    for axes, name in zip(panels, names, strict=True):
-        levels = np.arange(len(WINDOWS) + 1) - 0.5
-        mesh = axes.pcolormesh(edges[name], levels, means[name], norm=norm, cmap="magma_r")
+    rows = np.arange(len(WINDOWS) + 1) - 0.5
+    for axes, name, bins, share in zip(panels, names, edges, means / largest[:, None], strict=True):
+        mesh = axes.pcolormesh(bins, rows, share, vmin=-1, vmax=1, cmap="RdBu_r")
         axes.set_facecolor(style.EMPTY)
         AXES[name].label(axes.xaxis)
     panels[0].set_yticks(range(len(WINDOWS)), WINDOW_LABELS)
     panels[0].set_ylabel(WINDOW_AXIS)
-    figure.colorbar(mesh, ax=panels, label="mean drop in overlap", extend="min")
+    scales = panels[-1].secondary_yaxis("right")
+    scales.set_ticks(range(len(WINDOWS)), map(style.scientific, largest))
+    scales.set_ylabel("the row's largest drop")
+    label = "mean drop in overlap, as a share of the row's largest"
+    figure.colorbar(mesh, ax=panels, label=label, location="top", aspect=50, shrink=0.7)
     return figure
 
 
@@ -93,7 +95,7 @@ def truncation(table: Table) -> Figure:
         change = -drop(table, column)
         for axes, name in zip(row, names, strict=True):
             x, edges = table[name], AXES[name].edges(table[name], BINS)
-            mean = binned_mean([x[np.isfinite(x)]], [edges], change[np.isfinite(x)])
+            mean = binned_mean([x], [edges], change)
             axes.axhline(0, color=style.FAINT, linewidth=0.8)
             axes.plot(x[shown], change[shown], ".", color=style.INPUT, markersize=3, alpha=0.35)
             axes.stairs(mean, edges, baseline=None, color=style.FORECAST, linewidth=2, zorder=3)
