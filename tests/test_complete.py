@@ -9,10 +9,10 @@ from gwkernels import Forecaster
 from gwkernels.forecasting.completion import chirp
 from gwkernels.forecasting.completion.network import Network
 from gwkernels.forecasting.completion.samples import interpolate
-from gwkernels.forecasting.completion.series import SOLAR_MASS_SECONDS
 from gwkernels.training.completion.__main__ import main as train
 from gwkernels.waveforms.examples import EXAMPLES
 from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
+from gwkernels.waveforms.grid import SOLAR_MASS_SECONDS
 from gwkernels.waveforms.modes import project, random_orientations
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import MAX_SAMPLES

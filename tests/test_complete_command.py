@@ -8,9 +8,9 @@ import pytest
 
 from gwkernels import Forecaster
 from gwkernels.cli import execute
-from gwkernels.forecasting.completion.series import SOLAR_MASS_SECONDS
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.examples import example_waveforms
+from gwkernels.waveforms.grid import SOLAR_MASS_SECONDS
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import read
 

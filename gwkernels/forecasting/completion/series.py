@@ -12,8 +12,6 @@ from gwkernels.forecasting.completion.samples import TAPS
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.readers.series import MAX_SAMPLES, check_length, check_series
 
-SOLAR_MASS_SECONDS = 4.925490947641267e-6
-
 # Steps are even if the last _RECENT_STEPS differ by less than this share, or by rounding.
 _EVEN_TOLERANCE = 1e-3
 _RECENT_STEPS = 16
@@ -90,7 +88,7 @@ def time_unit(total_mass: float | None) -> float:
         return 1.0
     if not (np.ndim(total_mass) == 0 and 0 < total_mass < math.inf):
         raise ValueError(f"total_mass must be a positive number of solar masses, got {total_mass}")
-    return float(total_mass) * SOLAR_MASS_SECONDS
+    return float(total_mass) * grid.SOLAR_MASS_SECONDS
 
 
 def _array(values: Any, name: str) -> Array:
