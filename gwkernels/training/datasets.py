@@ -53,14 +53,13 @@ class Dataset(ABC, Generic[Window]):
         if self._held is None or self._held[0] != blocks:
             self._held = None  # freed first, so that two windows are never in memory
             self._held = blocks, self._read(blocks)
-        window = self._held[1]
-        return self._strain(window[rng.integers(len(window), size=count)], rng)
+        return self._draw_from(self._held[1], count, rng)
 
     @abstractmethod
     def _read(self, blocks: list[int]) -> Window: ...
 
     @abstractmethod
-    def _strain(self, rows: Window, rng: np.random.Generator) -> Tensor: ...
+    def _draw_from(self, window: Window, count: int, rng: np.random.Generator) -> Tensor: ...
 
 
 class ShardDataset(Dataset[Binaries]):
@@ -87,7 +86,11 @@ class ShardDataset(Dataset[Binaries]):
     def _read(self, blocks: list[int]) -> Binaries:
         return shards.read_shards([self._headers[block] for block in blocks])
 
-    def _strain(self, rows: Binaries, rng: np.random.Generator) -> Tensor:
+    def _draw_from(self, window: Binaries, count: int, rng: np.random.Generator) -> Tensor:
+        # Forecasts are hardest at a high mass ratio with a high spin on the heavier black hole.
+        q, spin, _ = window.parameters.T
+        odds = (np.sqrt(q) * np.exp(spin)) ** self._projector.data.focus
+        rows = window[rng.choice(len(window), count, p=odds / odds.sum())]
         return self._projector(rows, self._times, rng)
 
 
@@ -105,9 +108,9 @@ class PaperDataset(Dataset[NDArray[np.complex64]]):
             )
         if projector.data.modes:
             raise ValueError(f"{path} holds projected strain, so data.modes cannot select from it")
-        if projector.augment != Augment() or projector.data.edge_on:
+        if projector.augment != Augment() or projector.data.edge_on or projector.data.focus:
             warnings.warn(
-                f"{path} holds projected strain: [augment] and data.edge_on do not apply",
+                f"{path} holds projected strain: [augment], edge_on and focus do not apply",
                 stacklevel=1,
             )
         self._columns, self._device = np.searchsorted(PAPER_TIMES, times), projector.device
@@ -132,8 +135,10 @@ class PaperDataset(Dataset[NDArray[np.complex64]]):
                 )
         return np.concatenate(parts)
 
-    def _strain(self, rows: NDArray[np.complex64], rng: np.random.Generator) -> Tensor:
-        return torch.from_numpy(rows).to(self._device)
+    def _draw_from(
+        self, window: NDArray[np.complex64], count: int, rng: np.random.Generator
+    ) -> Tensor:
+        return torch.from_numpy(window[rng.integers(len(window), size=count)]).to(self._device)
 
 
 def _paper_strain(path: Path, file: h5py.File) -> h5py.Dataset:

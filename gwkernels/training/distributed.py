@@ -27,7 +27,7 @@ class World:
         if self.size == 1:
             return module
         group = dist.new_group(backend="nccl") if self.device.type == "cuda" else None
-        return DistributedDataParallel(module, process_group=group, broadcast_buffers=False)
+        return DistributedDataParallel(module, process_group=group)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

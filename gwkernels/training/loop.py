@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from gwkernels.training.precision import BranchFreeRelu
 from gwkernels.training.projection import Projector
 from gwkernels.training.recipe import Augment, Recipe
 from gwkernels.training.state import State
-from gwkernels.training.task import Task, make_task
+from gwkernels.training.task import ForecastTask
 
 MODEL_FILE = "model.safetensors"
 STATE_FILE = "state.pt"
@@ -35,7 +36,7 @@ _CHECK_EVERY = 10
 class Objective(nn.Module):
     """A task's loss as a module's forward pass, which is what DDP and `torch.compile` wrap."""
 
-    def __init__(self, model: Transformer, task: Task, recipe: Recipe) -> None:
+    def __init__(self, model: Transformer, task: ForecastTask, recipe: Recipe) -> None:
         super().__init__()
         self.model, self.task, self.mixed = model, task, recipe.precision == "bfloat16"
         self.relu = BranchFreeRelu if recipe.compile else nullcontext
@@ -73,11 +74,16 @@ class Trainer:
                 f"batch_size {recipe.batch_size} does not split over {world.size} ranks"
             )
         self.recipe, self.folder, self.world = recipe, folder, world
-        self.task = task = make_task(recipe, world.device)
+        self.task = task = ForecastTask(recipe, world.device)
         projector = Projector(recipe.data, recipe.augment, world.device, recipe.compile)
         self.data = open_dataset(data, task.times, projector, world.rank, world.size)
-        plain = Projector(recipe.data, Augment(), world.device)
+        plain = Projector(recipe.data.model_copy(update={"focus": 0}), Augment(), world.device)
         held_out = open_dataset(validation, task.times, plain, world.rank, world.size)
+        if _same_sequence(self.data.provenance, held_out.provenance):
+            warnings.warn(
+                f"{validation} has the sampling and seed of {data}, so it is not held out",
+                stacklevel=1,
+            )
         rows = -(-recipe.validation.rows // world.size)
         self._held_out = held_out.draw(0, rows, np.random.default_rng(world.rank))
 
@@ -140,7 +146,8 @@ class Trainer:
                 advance(1)
                 validate = state.step % recipe.validation.every == 0 or state.step == recipe.steps
                 save = validate or state.step % recipe.checkpoint_every == 0
-                if not (save or state.step % _CHECK_EVERY == 0):
+                urgent = signals and self.world.size == 1  # several ranks must stop together
+                if not (save or urgent or state.step % _CHECK_EVERY == 0):
                     continue
                 wish = (
                     signals[0]
@@ -241,6 +248,10 @@ class Trainer:
             return
         with event_log(self.folder / "logs", self.state.step) as write:
             yield lambda scalars: write(self.state.step, scalars)
+
+
+def _same_sequence(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return all(key in first and first[key] == second.get(key) for key in ("sampling", "seed"))
 
 
 @contextmanager

@@ -5,7 +5,9 @@ P_m(t) cos(m phase) + Q_m(t) sin(m phase). The complex envelopes P and Q are smo
 mixed, distorted and shifted on the few hundred stored nodes, and only then interpolated.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -39,32 +41,27 @@ class Projector:
         self, binaries: Binaries, times: NDArray[np.float64], rng: np.random.Generator
     ) -> Tensor:
         """(binaries, len(times)) complex64 strain."""
-        count, labels = len(binaries), binaries.labels
+        count = len(binaries)
         strength = (rng.random(count) < self.augment.distort) * 10 ** rng.uniform(-1, 0, count)
-        mixing = self._mixing(labels, strength, rng)
-        amplitudes = torch.view_as_real(torch.from_numpy(binaries.amplitudes).to(self.device))
-        envelopes = amplitudes.transpose(1, 2).flatten(2) @ self._tensor(mixing)
-        phase = self._tensor(binaries.phase)[..., None]
-        if self.augment.distort:
-            rate, start = rng.uniform(*_RADIAL_FREQUENCY, count), rng.uniform(0, 2 * np.pi, count)
-            size, rate, start = self._tensor(np.stack([_ECCENTRICITY * strength, rate, start]))[
-                ..., None, None
-            ]
-            anomaly = rate * phase + start
-            envelopes, phase = (
-                envelopes.mul_(1 + 1.5 * size * anomaly.cos()),
-                phase + 2 * size * anomaly.sin(),
-            )
-        nodes = torch.cat([phase, envelopes], 2)
+        amplitudes = torch.from_numpy(binaries.amplitudes).to(self.device)
+        phase = self._tensor(binaries.phase)[:, None]
+        # (rows, nodes, 2 + 2 modes): the phase rides along as one more complex series.
+        series = torch.view_as_real(torch.cat([phase, amplitudes], 1).mT.contiguous()).flatten(2)
         if self.augment.shift:
-            self._shift(nodes, binaries.times, rng)
+            self._shift(series, binaries.times, rng)
+        envelopes = series[..., 2:] @ self._tensor(self._mixing(binaries.labels, strength, rng))
+        # From here on the rows come last, where they fill vector lanes.
+        envelopes = envelopes.flatten(1).T.contiguous().view(len(binaries.times), -1, 2, count)
+        phase = series[..., 0].T.contiguous()[:, None]
+        if self.augment.distort:
+            rate = self._tensor(rng.uniform(*_RADIAL_FREQUENCY, count))
+            anomaly = rate * phase + self._tensor(rng.uniform(0, 2 * np.pi, count))
+            eccentricity = self._tensor(_ECCENTRICITY * strength)
+            envelopes *= (1 + 1.5 * eccentricity * anomaly.cos())[:, None]
+            phase += 2 * eccentricity * anomaly.sin()
         indices, weights = stencil(binaries.times, times)
-        synthesise = _compiled_synthesise if self.compile else _synthesise
-        strain = synthesise(
-            nodes.permute(1, 2, 0).contiguous(),
-            torch.from_numpy(indices).to(self.device),
-            self._tensor(weights),
-        )
+        taps = torch.from_numpy(indices).to(self.device), self._tensor(weights)
+        strain = (_compiled(_synthesise) if self.compile else _synthesise)(phase, envelopes, *taps)
         return torch.complex(strain[:, 0], strain[:, 1]).T.contiguous()
 
     def _tensor(self, array: NDArray[np.floating]) -> Tensor:
@@ -145,27 +142,31 @@ def _complex_normal(rng: np.random.Generator, *shape: int) -> NDArray[np.complex
     return rng.normal(0, 0.5**0.5, (*shape, 2)).view(np.complex128)[..., 0]
 
 
-def _synthesise(nodes: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    """(nodes, 1 + 4 orders, rows) phase and envelopes -> (samples, 2, rows) strain."""
+def _synthesise(phase: Tensor, envelopes: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """(nodes, 1, rows) phase and (nodes, 2 orders, 2, rows) envelopes -> (samples, 2, rows)."""
 
-    def interpolate(first: int, last: int) -> Tensor:
-        series = nodes[:, first:last]
+    def interpolate(series: Tensor) -> Tensor:
         if torch.compiler.is_compiling():  # gathers fuse with what follows; a bag does not
-            return sum(series[i] * w[:, None, None] for i, w in zip(indices, weights, strict=True))
+            taps = [series[i] * w[:, None, None] for i, w in zip(indices, weights, strict=True)]
+            return sum(taps[1:], taps[0])
         bags = F.embedding_bag(
             indices.T, series.flatten(1), mode="sum", per_sample_weights=weights.T
         )
         return bags.unflatten(1, series.shape[1:])
 
-    phase = interpolate(0, 1)
-    strain = interpolate(1, 3)
+    phase, strain = interpolate(phase), interpolate(envelopes[:, 0])
     cos, sin = step_cos, step_sin = phase.cos(), phase.sin()
-    for first in range(5, nodes.shape[1], 4):
-        strain = strain.addcmul_(interpolate(first, first + 2), cos).addcmul_(
-            interpolate(first + 2, first + 4), sin
-        )
-        cos, sin = cos * step_cos - sin * step_sin, sin * step_cos + cos * step_sin
+    for m in range(1, envelopes.shape[1] // 2):
+        if m > 1:
+            cos, sin = (
+                (cos * step_cos).addcmul_(sin, step_sin, value=-1),
+                (sin * step_cos).addcmul_(cos, step_sin),
+            )
+        strain.addcmul_(interpolate(envelopes[:, 2 * m]), cos)
+        strain.addcmul_(interpolate(envelopes[:, 2 * m + 1]), sin)
     return strain
 
 
-_compiled_synthesise = torch.compile(_synthesise, dynamic=False)
+@cache
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return torch.compile(function, dynamic=False)

@@ -34,6 +34,16 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class Task(Table):
+    loss: Literal["relative", "mse"] = "relative"
+    power: PositiveFloat = 1.0
+    noise: NonNegative = 0.0
+    slack: Share = 0.0
+    sweeps: NonNegativeInt = 0
+    shorten: Share = 0.0
+    tokens: NonNegativeInt = 0
+
+
 class Optimizer(Table):
     name: Literal["soap", "adam"] = "soap"
     rate: PositiveFloat = 3e-3
@@ -51,10 +61,11 @@ class Data(Table):
     modes: tuple[tuple[int, int], ...] = ()
     inclinations: tuple[float, ...] = ()
     edge_on: Share = 0.0
+    focus: NonNegative = 0.0
 
 
 class Augment(Table):
-    """Each field but the last is the share of rows that get the change."""
+    """The shares of rows that get each change, and the rms of a shift in M."""
 
     quadrupole_only: Share = 0.0
     drop_modes: Share = 0.0
@@ -79,7 +90,7 @@ class Recipe(Table):
     local_start: bool = False
     checkpoint_every: PositiveInt = 500
     model: dict[str, Any] = Field(default_factory=dict)
-    task: dict[str, Any] = Field(default_factory=dict)
+    task: Task = Task()
     optimizer: Optimizer = Optimizer()
     data: Data = Data()
     augment: Augment = Augment()
@@ -93,14 +104,14 @@ class Recipe(Table):
             )
         if unknown := sorted(self.model.keys() - {field.name for field in fields(ModelConfig)}):
             raise ValueError(f"bad recipe: model.{unknown[0]}: unknown key")
-        with named_errors("model"):
+        with _named_errors("model"):
             return TypeAdapter(ModelConfig).validate_python(
                 asdict(PRESETS[self.preset]) | self.model
             )
 
 
 @contextmanager
-def named_errors(*table: str) -> Iterator[None]:
+def _named_errors(*table: str) -> Iterator[None]:
     """Turn pydantic's report into one line that names each bad key of a recipe's `table`."""
     try:
         yield
@@ -124,7 +135,7 @@ def load_recipe(recipe: str, changes: Sequence[str] = ()) -> Recipe:
     table = _parse(path.read_text(errors="replace"), str(path))
     for change in changes:
         table = _merge(table, _parse(change, f"--set {change}"))
-    with named_errors():
+    with _named_errors():
         return Recipe.model_validate(table)
 
 

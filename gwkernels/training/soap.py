@@ -51,7 +51,8 @@ def _direction(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -
         state.update(step=0, left=gradient @ gradient.mT, right=gradient.mT @ gradient)
         state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
         for side in ("left", "right"):
-            state[f"{side}_basis"] = torch.linalg.eigh(state[side].double())[1].flip(-1).float()
+            finite = state[side].nan_to_num(0, 0, 0).double()  # the loop reports a NaN, not eigh
+            state[f"{side}_basis"] = torch.linalg.eigh(finite)[1].flip(-1).float()
         return torch.zeros_like(gradient)  # a basis must not be judged on the gradient it came from
     state["step"] = step = state["step"] + 1
     dtype = torch.bfloat16 if group["mixed"] else torch.float32

@@ -61,7 +61,8 @@ def _first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
     """The dotted name of a key whose values differ."""
     for key in sorted(old.keys() | new.keys()):
         a, b = old.get(key), new.get(key)
+        if a != b and isinstance(a, dict) and isinstance(b, dict):
+            return f"{key}.{_first_difference(a, b)}"
         if a != b:
-            nested = isinstance(a, dict) and isinstance(b, dict)
-            return f"{key}.{_first_difference(a, b)}" if nested else key
+            return key
     return None

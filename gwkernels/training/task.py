@@ -1,43 +1,119 @@
-"""A task says what a model learns. The loop knows nothing else about waveforms."""
-
-from collections.abc import Callable
-from importlib import import_module
-from typing import Protocol
+"""What a model learns: forecasting from -100 M, with teacher forcing."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gwkernels.engines import create_engine
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.model.transformer import Transformer
-from gwkernels.ops import Ops
+from gwkernels.ops.frame import Frame
+from gwkernels.training.precision import training_ops
 from gwkernels.training.recipe import Recipe
+from gwkernels.waveforms import grid
+from gwkernels.waveforms.overlap import mismatch
 
-TASKS = {"forecast": "gwkernels.training.forecast_task:ForecastTask"}
-"""The values of a recipe's `task.name`. Each class takes the recipe and the device."""
+# With this power, the later half of a token subset is consecutive samples.
+_RUN_GROWTH = 10
 
 
-class Task(Protocol):
-    times: NDArray[np.float64]
-    """The times, in M, at which the task wants each waveform."""
-    ops: Ops
-    """What the model runs on while it trains."""
+def token_runs(length: int, tokens: int) -> NDArray[np.int64]:
+    """The (tokens + 1,) edges of runs that cover `length` samples and are shortest at the end."""
+    growth = np.linspace(0, 1, tokens + 1) ** _RUN_GROWTH
+    # Every run holds one sample, and the other samples go mostly to the earliest runs.
+    from_end = np.arange(tokens + 1) + np.round(growth * (length - tokens)).astype(np.int64)
+    return length - from_end[::-1]
+
+
+class ForecastTask:
+    """`times` are those at which it wants each waveform, and `ops` what the model trains on."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self._options = options = recipe.task
+        self._config = config = recipe.config()
+        self._device = device
+        if config.pooled_outputs:
+            raise ValueError("bad recipe: a forecast does not train model.pooled_outputs")
+        if options.tokens and not (
+            config.encoder_patch == 1 and options.tokens <= config.input_length
+        ):
+            raise ValueError(
+                "bad recipe: task.tokens needs one sample a token, and at most input_length of them"
+            )
+        # The decoder reads the input's last token and all but the last one of its own.
+        self._fed = config.decoder_tokens * config.decoder_patch
+        self.times = grid.FORECAST_START + grid.STEP * np.arange(
+            -config.input_length, config.horizon
+        )
+        # One token stands for each run, and its scores count it as often as the run is long.
+        self._runs = token_runs(config.input_length, options.tokens) if options.tokens else None
+        bias = (
+            None
+            if self._runs is None
+            else torch.tensor(np.log(np.diff(self._runs)), dtype=torch.float32, device=device)
+        )
+        self.ops = training_ops(device, bias)
 
     def batch(self, strain: Tensor, rng: np.random.Generator) -> tuple[Tensor, ...]:
-        """Turn (rows, len(times)) complex strain into the arguments of `loss`."""
+        """Turn (rows, len(times)) complex strain into the argument of `loss`."""
+        config, options, rows = self._config, self._options, len(strain)
+        length = config.input_length
+        if config.channels == 1:
+            # Either polarisation, unless it is null.
+            cross = self._tensor(rng.random((rows, 1)) < 0.5) & ~Frame.of(strain).linear
+            strain = torch.where(cross, strain.imag, strain.real)
+        frame = Frame.of(strain[:, :length]) if config.frame else Frame.identity(strain[:, :length])
+        if self._runs is None:
+            positions = torch.arange(length, device=self._device)
+            inspiral = frame.remove(strain[:, :length])
+        else:
+            positions = self._tensor(
+                rng.integers(self._runs[:-1], self._runs[1:], (rows, options.tokens))
+            )
+            inspiral = frame.remove(strain.gather(1, positions))
+        if options.shorten:
+            kept = rng.integers(config.min_input_length, length + 1, (rows, 1))
+            kept[rng.random(rows) < 0.25] = config.min_input_length
+            first = (length - kept) * (rng.random((rows, 1)) < options.shorten)
+            inspiral *= (positions >= self._tensor(first))[..., None]
+        tail = frame.remove(strain[:, length - config.decoder_patch :])
+        previous = tail[:, : self._fed]
+        noise = rng.standard_normal(previous.shape, dtype=np.float32) * np.float32(options.noise)
+        noise[:, : config.decoder_patch] = 0
+        previous = previous + self._tensor(noise)
+        return inspiral, positions, previous, frame.edge_on, tail[:, config.decoder_patch :]
 
     def loss(self, model: Transformer, batch: tuple[Tensor, ...]) -> Tensor:
-        """A mean over the rows, which uses every parameter. It may be compiled."""
+        inspiral, positions, previous, edge_on, target = batch
+        memory = model.encode(inspiral, edge_on, None if self._runs is None else positions)
+        patch = self._config.decoder_patch
+        for _ in range(self._options.sweeps):
+            with torch.no_grad():
+                own = model.decode(previous, memory, edge_on)
+            previous = torch.cat([previous[:, :patch], own[:, :-patch]], 1)
+        error = model.decode(previous, memory, edge_on)[:, : target.shape[1]] - target
+        if self._options.loss == "mse":
+            return error.square().mean()
+        squared = error.square().sum((1, 2))
+        if self._options.slack:  # forgive a share of the error that a shift in time would remove
+            slope = target[:, 2:] - target[:, :-2]
+            along = (error[:, 1:-1] * slope).sum((1, 2)).square() / slope.square().sum((1, 2))
+            squared = squared - self._options.slack * along
+        relative = squared / target.square().sum((1, 2))
+        return relative.pow(self._options.power / 2).mean()
 
     def validate(self, checkpoint: Checkpoint, strain: Tensor) -> dict[str, Tensor]:
-        """Errors as a user would meet them, one per row. The first one steers the run."""
+        """Autoregressive errors, one per row. The first kind steers the run."""
+        config = self._config
+        rows = strain if config.channels == 2 else strain.real.contiguous()
+        inspiral, truth = rows.split([config.input_length, config.horizon], 1)
+        engine = create_engine(checkpoint, self._device)
+        forecast = engine(inspiral, truth[:, :0], config.horizon).forecast
+        return {
+            "mismatch": mismatch(truth, forecast, "time"),
+            "unshifted_mismatch": mismatch(truth, forecast),
+        }
 
-
-def make_task(recipe: Recipe, device: torch.device) -> Task:
-    name = recipe.task.get("name", "forecast")
-    if not isinstance(name, str) or name not in TASKS:
-        raise ValueError(f"bad recipe: task.name {name!r} is not one of {', '.join(TASKS)}")
-    module, attribute = TASKS[name].split(":")
-    kind: Callable[[Recipe, torch.device], Task] = getattr(import_module(module), attribute)
-    return kind(recipe, device)
+    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=True)

@@ -14,8 +14,8 @@ FILE_NAME = "NRHybSur3dq8.h5"
 URL = f"https://zenodo.org/record/3348115/files/{FILE_NAME}"
 CHECKSUM = "md5:b42cd577f497b1db3da14f1e4ee0ccd1"
 
-# The surrogate ends 135 M after its own peak, which lies within a few M of ours.
-_END = 134.0
+# The papers read the surrogate this far past its own peak, which lies within a few M of ours.
+_END = 130.0
 _LEAD = 20.0
 
 
