@@ -1,0 +1,250 @@
+"""Sampling, the sources, shards and the `generate` command."""
+
+import hashlib
+import json
+import shutil
+from itertools import product
+
+import h5py
+import numpy as np
+import pytest
+
+from gwkernels.cli import execute
+from gwkernels.waveforms import sampling, shards
+from gwkernels.waveforms.binaries import time_axis
+from gwkernels.waveforms.examples import EXAMPLES
+from gwkernels.waveforms.generators import dataset, make_source, nrhybsur3dq8
+from gwkernels.waveforms.generators.dataset import generate_binaries
+from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
+from gwkernels.waveforms.modes import peak_time
+
+pytest.importorskip("lalsimulation")
+
+
+@pytest.fixture
+def generate(tmp_path, capsys, monkeypatch):
+    """Run the command in this process on shards of 4; return its status and its JSON or error."""
+    monkeypatch.setattr(dataset, "SHARD_SIZE", 4)
+
+    def generate(*options, folder="set", source="imrphenomthm", count=10, workers=1):
+        base = [tmp_path / folder, "--source", source, "--count", count, "--workers", workers]
+        capsys.readouterr()
+        status = execute("generate", [*map(str, (*base, *options)), "--json"])
+        out, err = capsys.readouterr()
+        return status, json.loads(out) if out else err
+
+    return generate
+
+
+def assert_same(first, second):
+    first, second = shards.read_dataset(first), shards.read_dataset(second)
+    for name in ("parameters", "phase", "amplitudes"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
+
+
+@pytest.mark.parametrize("name", sampling.SAMPLINGS)
+def test_samplings_stay_in_the_domain_and_extend(name):
+    rows = sampling.sample(name, 500, 3)
+    assert len(np.unique(rows, axis=0)) == 500
+    assert (rows >= [1, -0.8, -0.8]).all()
+    assert (rows <= [8, 0.8, 0.8]).all()
+    np.testing.assert_array_equal(sampling.sample(name, 70, 3), rows[:70])
+
+
+def test_only_the_test_sampling_has_the_corners():
+    corners = set(product((1, 8), (-0.8, 0.8), (-0.8, 0.8)))
+    test, train = (sampling.sample(f"sobol-{kind}", 512, 0) for kind in ("corners", "faces"))
+    assert corners <= set(map(tuple, test))
+    assert not corners & set(map(tuple, train))
+    assert (train[:, 0] == 1).sum() == 16
+
+
+def test_the_2025_grids_have_the_papers_size_and_share_no_value():
+    grids = [sampling.sample(f"2025-{s}", None, 0) for s in ("train", "validation", "test")]
+    assert 31 * len(grids[0]) == 14_440_761
+    for axis in range(3):
+        values = np.concatenate([np.unique(grid[:, axis].round(9)) for grid in grids])
+        assert len(np.unique(values)) == len(values)
+
+
+@pytest.mark.parametrize("name", ["imrphenomthm", "seobnrv5hm"])
+def test_sources_share_one_time_and_sign(name):
+    """The shipped examples stand in for SEOBNRv5HM where pyseobnr is not installed."""
+    if name == "seobnrv5hm":
+        stored = shards.read_shard(EXAMPLES)
+    else:
+        stored, _ = generate_binaries(
+            make_source(name), sampling.sample("sobol", 8, 0), time_axis()
+        )
+    times = np.arange(-300, 100, 0.25)
+    for row in range(len(stored)):
+        modes = {label: mode[row] for label, mode in stored.modes(times).items()}
+        assert abs(peak_time(times, modes)) < 0.15
+        assert np.angle(modes[2, 2][1] / modes[2, 2][0]) < 0
+        assert np.cos(np.angle(modes[4, 4][0]) - 2 * np.angle(modes[2, 2][0])) < -0.9
+
+
+def test_seobnrv5hm_reproduces_the_shipped_examples():
+    pytest.importorskip("pyseobnr")
+    shipped = shards.read_shard(EXAMPLES)[:2]
+    made, _ = generate_binaries(make_source("seobnrv5hm"), shipped.parameters, shipped.times)
+    np.testing.assert_allclose(made.amplitudes, shipped.amplitudes, atol=1e-4)
+    np.testing.assert_allclose(made.phase, shipped.phase, atol=1e-3)
+
+
+def test_workers_ranks_and_array_tasks_write_the_same_dataset(generate, tmp_path, monkeypatch):
+    assert generate(count=18)[1]["binaries"] == 18
+    assert generate(folder="workers", count=18, workers=2)[0] == 0
+    assert_same(tmp_path / "set", tmp_path / "workers")
+    shares = []
+    for task, rank in product((5, 6), (0, 1)):
+        slurm = {"ID": task, "MIN": 5, "COUNT": 2}
+        for key, value in slurm.items():
+            monkeypatch.setenv(f"SLURM_ARRAY_TASK_{key}", str(value))
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        shares.append(generate(folder="split", count=18)[1]["binaries"])
+    assert shares == [6, 4, 4, 4]
+    assert_same(tmp_path / "set", tmp_path / "split")
+
+
+def test_an_interrupted_run_resumes_and_a_finished_one_extends(generate, tmp_path, monkeypatch):
+    generate(folder="whole", count=14)
+    calls, original = [], IMRPhenomTHM.__call__
+
+    def interrupted_once(self, *binary):
+        calls.append(binary)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+        return original(self, *binary)
+
+    monkeypatch.setattr(IMRPhenomTHM, "__call__", interrupted_once)
+    assert generate()[0] == 130
+    assert [path.name for path in (tmp_path / "set").iterdir()] == ["shard-00000.h5"]
+    assert generate()[0] == 0
+    assert len(calls) == 6 + 6
+    assert generate(count=14)[0] == 0
+    assert_same(tmp_path / "set", tmp_path / "whole")
+
+
+def test_a_failing_binary_is_reported_and_the_rest_are_kept(generate, tmp_path, monkeypatch):
+    bad, original = sampling.sample("sobol", 10, 0)[5].tolist(), IMRPhenomTHM.__call__
+
+    def flaky(self, q, *others):
+        if q == bad[0]:
+            raise RuntimeError("the integrator stalled")
+        return original(self, q, *others)
+
+    monkeypatch.setattr(IMRPhenomTHM, "__call__", flaky)
+    for _ in range(2):  # a resumed run reports it too
+        status, report = generate()
+        assert (status, report["binaries"]) == (0, 9)
+        assert report["failures"] == [
+            {"parameters": bad, "error": "RuntimeError: the integrator stalled"}
+        ]
+    assert len(shards.read_dataset(tmp_path / "set")) == 9
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--seed", 1], "made with seed 0, not 1"),
+        (["--start", -6000], "another time axis"),
+        (["--start", 0], "must start by"),
+        (["--sampling", "sobel"], "unknown sampling 'sobel'"),
+        (["--download"], "nothing to download"),
+        (["--source", "nrhybsur3dq8"], "--surrogate-file or --download"),
+        (["--source", "nrhybsur3dq8", "--surrogate-file", "other.h5"], "must be named"),
+    ],
+)
+def test_refusals(generate, options, cause):
+    generate(count=1)
+    status, message = generate(*options)
+    assert status == 1
+    assert cause in message
+
+
+def test_damaged_and_newer_shards_are_refused_by_name(tmp_path):
+    path = tmp_path / "shard.h5"
+    contents = bytearray(EXAMPLES.read_bytes())
+    contents[len(contents) // 2] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(OSError, match=r"shard\.h5 is cut off, damaged"):
+        shards.read_dataset(tmp_path)
+    shutil.copy(EXAMPLES, path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(ValueError, match=r"shard\.h5 has shard format 2"):
+        shards.read_dataset(tmp_path)
+
+
+@pytest.fixture
+def surrogate_file(tmp_path, monkeypatch):
+    """gwsurrogate's own loader and evaluator, over fits that answer with IMRPhenomTHM's modes."""
+    surrogate = pytest.importorskip("gwsurrogate.surrogate")
+    from gwsurrogate.new.surrogate import AlignedSpinCoOrbitalFrameSurrogate
+
+    axis = time_axis(-6000, 135)
+
+    class Fits(AlignedSpinCoOrbitalFrameSurrogate):
+        def _eval_sur(self, x, mode):
+            stored, _ = generate_binaries(IMRPhenomTHM(), np.array([x]), axis)
+            amplitudes = dict(zip(stored.labels, stored.amplitudes[0].astype(complex), strict=True))
+            if mode == (2, 2):
+                phase = 2 * stored.phase[0] - self._TaylorT3_phase_22_of(x)
+                return {"amp": amplitudes[mode].real.copy(), "phase": phase}, {}
+            amplitude = amplitudes.get(mode, np.zeros(len(axis), complex))
+            return {"re": amplitude.real, "im": amplitude.imag}, {}
+
+        def _TaylorT3_phase_22_of(self, x):
+            self._set_TaylorT3_factor()
+            return self._TaylorT3_phase_22(x)
+
+    def load(self, **options):
+        fits = Fits(phaseAlignIdx=0, TaylorT3_t_ref=1000)
+        fits.domain, fits.mode_list = axis, list(nrhybsur3dq8.NRHybSur3dq8.labels)
+        return fits
+
+    monkeypatch.setattr(surrogate.NRHybSur3dq8, "_load_dimless_surrogate", load)
+    path = tmp_path / nrhybsur3dq8.FILE_NAME
+    path.write_bytes(b"fits")
+    return path
+
+
+def test_the_surrogates_call_path_keeps_the_conventions(generate, tmp_path, surrogate_file):
+    status, report = generate("--surrogate-file", surrogate_file, source="nrhybsur3dq8", count=2)
+    assert status == 0, report
+    assert not report["failures"]
+    generate(folder="direct", count=2)
+    made, direct = (shards.read_dataset(tmp_path / name) for name in ("set", "direct"))
+    # The surrogate turns the binary so that its phase starts at zero; nothing else may change.
+    before = made.times < 100
+    assert np.ptp((made.phase - direct.phase)[:, before], axis=1).max() < 0.02
+    shared = [made.labels.index(label) for label in direct.labels]
+    np.testing.assert_allclose(made.amplitudes[:, shared], direct.amplitudes, atol=1e-3)
+
+
+def test_an_unreadable_surrogate_file_stops_the_run(generate, tmp_path):
+    pytest.importorskip("gwsurrogate")
+    path = tmp_path / nrhybsur3dq8.FILE_NAME
+    path.touch()
+    status, message = generate("--surrogate-file", path, source="nrhybsur3dq8")
+    assert status == 1
+    assert "not a usable NRHybSur3dq8 data file" in message
+
+
+def test_a_download_is_kept_only_with_the_right_checksum(tmp_path, monkeypatch):
+    pooch = pytest.importorskip("pooch")
+
+    def serve(url, output, pooch):
+        assert url == nrhybsur3dq8.URL
+        with open(output, "wb") as file:
+            file.write(b"fits")
+
+    monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path)
+    monkeypatch.setattr(pooch.core, "choose_downloader", lambda *args, **options: serve)
+    with pytest.raises(ValueError, match="MD5"):
+        nrhybsur3dq8.download()
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr(nrhybsur3dq8, "CHECKSUM", f"md5:{hashlib.md5(b'fits').hexdigest()}")
+    assert nrhybsur3dq8.download() == tmp_path / nrhybsur3dq8.FILE_NAME

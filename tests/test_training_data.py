@@ -1,0 +1,194 @@
+"""What the loop is fed: projection, augmentation, windows, token subsets and the paper's files."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gwkernels.model.transformer import Transformer
+from gwkernels.ops.frame import Frame
+from gwkernels.training.datasets import open_dataset
+from gwkernels.training.local_start import start_local
+from gwkernels.training.precision import BranchFreeRelu, training_ops
+from gwkernels.training.projection import Projector
+from gwkernels.training.recipe import Augment, Data, load_recipe
+from gwkernels.training.task import ForecastTask, token_runs
+from gwkernels.waveforms import grid, shards
+from gwkernels.waveforms.binaries import stencil
+from gwkernels.waveforms.examples import EXAMPLES
+from gwkernels.waveforms.modes import project, random_orientations
+from gwkernels.waveforms.overlap import mismatch
+from gwkernels.waveforms.readers.batch import PAPER_TIMES
+
+CPU = torch.device("cpu")
+BINARIES = shards.read_shard(EXAMPLES)[:8]
+
+
+def seen(data=None, seed=0, **augment):
+    projector = Projector(data or Data(), Augment(**augment), CPU)
+    return projector(BINARIES, grid.TIMES, np.random.default_rng(seed))
+
+
+def expected(inclination, azimuth, labels=BINARIES.labels):
+    modes = {label: mode for label, mode in BINARIES.modes().items() if label in labels}
+    angles = (np.broadcast_to(angle, len(BINARIES))[:, None] for angle in (inclination, azimuth))
+    return torch.from_numpy(project(modes, *angles)[:, 0])
+
+
+@given(st.floats(0, 180))
+def test_a_fixed_inclination_matches_the_plain_projection(degrees):
+    strain = seen(Data(inclinations=(degrees,)))
+    torch.testing.assert_close(strain, expected(np.radians(degrees), 0), atol=1e-5, rtol=0)
+
+
+def test_random_orientations_match_the_plain_projection(monkeypatch):
+    angles = random_orientations(np.random.default_rng(5), len(BINARIES))
+    monkeypatch.setattr("gwkernels.training.projection.random_orientations", lambda *_: angles)
+    torch.testing.assert_close(seen(), expected(*angles), atol=1e-5, rtol=0)
+
+
+def test_modes_are_selected_and_dropped():
+    tilted = Data(inclinations=(60,))
+    quadrupole = expected(np.pi / 3, 0, [(2, 2)])
+    for strain in (
+        seen(Data(inclinations=(60,), modes=((2, 2),))),
+        seen(tilted, quadrupole_only=1),
+    ):
+        torch.testing.assert_close(strain, quadrupole, atol=1e-5, rtol=0)
+    thinned = seen(tilted, drop_modes=1)
+    assert min(mismatch(thinned, other).mean() for other in (quadrupole, seen(tilted))) > 1e-3
+
+
+def test_a_shifted_row_is_the_waveform_at_shifted_times():
+    projector = Projector(Data(inclinations=(60,)), Augment(shift=1), CPU)
+    with patch("gwkernels.training.projection.stencil", wraps=stencil) as calls:
+        strain = projector(BINARIES, grid.TIMES, np.random.default_rng(0))
+    offsets = calls.call_args_list[0].args[1][:, 0] - BINARIES.times[0]
+    assert 0.5 < offsets.std() < 3
+    for row, offset in enumerate(offsets):
+        plain = project(BINARIES.modes(grid.TIMES + offset), np.pi / 3, 0)[row]
+        np.testing.assert_allclose(strain[row], plain, atol=2e-5)
+
+
+def test_a_distortion_is_small():
+    tilted = Data(inclinations=(60,))
+    assert 1e-6 < mismatch(seen(tilted), seen(tilted, distort=1)).mean() < 1e-3
+
+
+def test_focus_draws_more_of_the_hard_binaries():
+    def mean_drawn(focus):
+        projector = Projector(Data(focus=focus), Augment(), CPU)
+        with patch.object(Projector, "__call__", lambda _, rows, *others: rows.parameters):
+            data = open_dataset(EXAMPLES, grid.TIMES, projector)
+            return data.draw(0, 1000, np.random.default_rng(0)).mean(0)
+
+    assert (mean_drawn(1) - mean_drawn(0) > [0.2, 0.1, -0.1]).all()
+
+
+def test_edge_on_rows_stay_linear_under_every_augmentation():
+    assert Frame.of(seen(Data(edge_on=1), distort=1, shift=1, drop_modes=0.5)).linear.all()
+    assert not Frame.of(seen()).linear.any()
+
+
+@pytest.fixture
+def tagged(tmp_path):
+    """Seven shards, whose waveforms have the sizes 1 to 7."""
+    for index in range(7):
+        shard = BINARIES[np.array([0, 0])]
+        shard = replace(shard, amplitudes=shard.amplitudes * (index + 1))
+        shards.write_shard(tmp_path / f"{index}.h5", shard, {})
+
+    def sizes(steps, rank=0, ranks=1):
+        projector = Projector(Data(window=4, inclinations=(0,)), Augment(), CPU)
+        data = open_dataset(tmp_path, np.zeros(1), projector, rank, ranks)
+        unit = expected(0, 0)[0, 2500].abs()
+        draws = (data.draw(step, 32, np.random.default_rng(step)) for step in steps)
+        return [set((rows.abs() / unit).round().flatten().tolist()) for rows in draws]
+
+    return sizes
+
+
+def test_windows_are_bounded_cover_the_dataset_and_resume(tagged):
+    steps = tagged(range(8))
+    assert all(len(window) == 2 for window in steps)
+    assert set().union(*steps[:4]) == set().union(*steps[4:]) == set(range(1, 8))
+    assert steps[:4] != steps[4:]
+    assert tagged([6]) == steps[6:7]
+
+
+def test_ranks_read_different_windows(tagged):
+    (first,), (second,) = (tagged([0], rank, 2) for rank in range(2))
+    assert not first & second
+
+
+def test_the_2025_papers_layout_is_put_on_the_grid(tmp_path):
+    with h5py.File(tmp_path / "train.hdf5", "w") as file:
+        file["data"] = PAPER_TIMES + 1j * np.arange(70)[:, None]
+        file["labels"] = np.zeros((70, 4))
+    data = open_dataset(tmp_path, grid.TIMES, Projector(Data(), Augment(), CPU))
+    rows = data.draw(0, 1000, np.random.default_rng(0))
+    np.testing.assert_array_equal(rows.real[0], grid.TIMES)
+    assert set(rows.imag[:, 0].tolist()) == set(range(70))
+    with pytest.warns(UserWarning, match="do not apply"):
+        open_dataset(tmp_path, grid.TIMES, Projector(Data(), Augment(shift=0.5), CPU))
+
+
+@given(st.integers(1, 2450))
+def test_token_runs_cover_the_input(tokens):
+    edges = token_runs(2450, tokens)
+    assert (len(edges), edges[0], edges[-1]) == (tokens + 1, 0, 2450)
+    assert np.diff(edges).min() >= 1
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("keys", [5, 32, 1100])
+def test_training_attention_is_attention(keys, causal):
+    query, key, value = torch.randn(3, 1, keys, 2, 16, generator=torch.manual_seed(0))
+    plain = torch.nn.functional.scaled_dot_product_attention(
+        *(x.transpose(1, 2) for x in (query, key, value)), is_causal=causal
+    )
+    mixed = training_ops(CPU).attention(query, key, value, causal)
+    torch.testing.assert_close(mixed, plain.transpose(1, 2))
+
+
+def test_a_weighted_key_counts_as_its_copies():
+    query, key, value = torch.randn(3, 2, 4, 2, 16, generator=torch.manual_seed(0))
+    copies = torch.tensor([5, 1, 3, 2])
+    weighted = training_ops(CPU, copies.log()).attention(query, key, value)
+    repeated = (x.repeat_interleave(copies, 1) for x in (key, value))
+    torch.testing.assert_close(weighted, training_ops(CPU).attention(query, *repeated))
+
+
+def test_branch_free_relu_is_relu():
+    x = torch.randn(100, generator=torch.manual_seed(0), requires_grad=True)
+    with BranchFreeRelu():
+        y = x.relu()
+    assert torch.equal(y, x.relu())
+    assert torch.equal(*(torch.autograd.grad(z.sum(), x)[0] for z in (y, x.relu())))
+
+
+def test_a_local_start_points_each_head_at_its_own_lag():
+    model = Transformer(load_recipe("quadrupole").config())
+    start_local(model)
+    tokens = model.encoder_embedding.table
+    query, key, _ = model.encoder[0].self_attention.qkv(tokens).view(-1, 3, 12, 16).unbind(1)
+    lags = 2000 - torch.einsum("hd,shd->hs", query[2000], key).argmax(1)
+    assert (lags[0], lags[-1]) == (1, 40)
+    assert (lags.diff() > 0).all()
+
+
+def test_the_decoder_is_fed_the_token_before_each_target():
+    recipe = load_recipe("quick", ["task.noise=0", "task.shorten=1"])
+    strain = seen()
+    batch = ForecastTask(recipe, CPU).batch(strain, np.random.default_rng(0))
+    inspiral, _, previous, _, target = batch
+    whole = Frame.of(strain[:, : grid.INPUT_SAMPLES]).remove(strain)
+    torch.testing.assert_close(target, whole[:, 2450:])
+    torch.testing.assert_close(previous, whole[:, 2440:2560])
+    torch.testing.assert_close(inspiral[:, -750:], whole[:, 1700:2450])
+    assert not inspiral[:, 0].any()
