@@ -4,6 +4,10 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
+  message(WARNING "The CUDA kernels need nvcc 12.4 or later, so they are not built")
+  return()
+endif()
 
 add_extension(_gwkernels_cuda cuda csrc/cuda/decoder.cu csrc/cuda/frame.cu)
 target_compile_options(_gwkernels_cuda PRIVATE

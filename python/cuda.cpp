@@ -210,6 +210,8 @@ class BoundDecoder {
   void bind_buffers(int patch, int channels) {
     const int inner = d_.heads * kHeadSize;
     const auto cache = [&](const char* name, int tokens) {
+      require(std::int64_t(kBlockRows) * tokens * d_.layer_count * 2 * inner <= INT32_MAX,
+              std::string(name) + " has too many tokens");
       return arrays_.get(name, d_.mixed ? kHalf : nb::dtype<float>(),
                          {capacity_, tokens, d_.layer_count * 2 * inner});
     };

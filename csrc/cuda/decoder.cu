@@ -60,6 +60,7 @@ class Block {
         first_row(blockIdx.x * job.rows_per_block),
         rows(min(job.rows_per_block, job.rows - first_row)) {
     if (d.branch_count == 1) return;
+#pragma unroll 1
     for (int row = 0; row < rows; ++row) edge_on |= unsigned(d.edge_on[global(row)] != 0) << row;
   }
 
@@ -230,6 +231,7 @@ class Block {
   // The one loop with no barrier.
   template <class Work>
   __device__ void each(int columns, Work work) const {
+#pragma unroll 1
     for (int i = threadIdx.x; i < rows * columns; i += kThreads) work(i / columns, i % columns);
   }
 
@@ -243,10 +245,12 @@ class Block {
   __device__ float* trail(int row, int token) const {
     return d.trail + (global(row) * (d.tokens + 1) + token) * d.patch_size;
   }
-  // A token's keys, which its values follow.
+  // A token's keys, which its values follow. Only the offset of the block is 64-bit.
   template <class Stored>
   __device__ Stored* cached(Stored* cache, int capacity, int row, int token, int index) const {
-    return cache + ((global(row) * capacity + token) * d.layer_count + index) * 2 * inner();
+    const int entry = 2 * inner(), pitch = d.layer_count * entry;
+    return cache + global(0) * capacity * pitch +
+           ((row * capacity + token) * pitch + index * entry);
   }
 
   template <class U>
@@ -272,7 +276,7 @@ class Block {
 template <class T>
 constexpr int kDecodeRegisters = std::is_same_v<T, half> ? 80 : 128;
 template <class T>
-constexpr int kAdvanceRegisters = std::is_same_v<T, half> ? 104 : 128;
+constexpr int kAdvanceRegisters = std::is_same_v<T, half> ? 96 : 128;
 
 template <class T>
 __global__ void __maxnreg__(kDecodeRegisters<T>)
@@ -310,16 +314,8 @@ auto advance_of(const Decoder& d) { return d.mixed ? advance_kernel<half> : adva
 }  // namespace
 
 void prepare(const Decoder& d) {
-  int device = 0, limit = 0;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-  if (const int bytes = layout_of(d).bytes; bytes > limit) {
-    throw std::runtime_error("this model's decoder needs " + std::to_string(bytes) +
-                             " bytes of shared memory, and the card has " + std::to_string(limit));
-  }
-  // The card's limit, not this model's need: all models in the process share the setting.
-  check(cudaFuncSetAttribute(decode_of(d), cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
-  check(cudaFuncSetAttribute(advance_of(d), cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+  opt_in(decode_of(d), layout_of(d).bytes);
+  opt_in(advance_of(d), layout_of(d).bytes);
 }
 
 void decode(const Decoder& d, Job job, Stream stream) {

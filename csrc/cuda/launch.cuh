@@ -18,6 +18,23 @@ inline void check(cudaError_t status) {
   }
 }
 
+// Allows a kernel all of the current card's shared memory, not just `bytes`: the models in a
+// process share the setting.
+template <class Kernel>
+void opt_in(Kernel* kernel, int bytes) {
+  int device = 0, limit = 0;
+  cudaFuncAttributes attributes{};
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  limit -= attributes.sharedSizeBytes;
+  if (bytes > limit) {
+    throw std::runtime_error("this model needs " + std::to_string(bytes) +
+                             " bytes of shared memory, and the card has " + std::to_string(limit));
+  }
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+}
+
 template <class... Args>
 void launch(void (*kernel)(Args...), int blocks, int threads, int shared_bytes, Stream stream,
             const Args&... args) {

@@ -62,6 +62,7 @@ __device__ __forceinline__ void multiply(Matrix<half> in, int rows, const Linear
   constexpr int kArea = kTile * kTile;
   const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp, depth = layer.inputs / kTile;
   float* product = staging + warp * kArea;
+#pragma unroll 1
   for (int tile = warp; tile * kTile < layer.outputs; tile += kWarps) {
     const half* weights = static_cast<const half*>(layer.weight) + tile * depth * kArea;
     const int column = tile * kTile + lane % kTile;
@@ -86,6 +87,7 @@ __device__ __forceinline__ void multiply(Matrix<half> in, int rows, const Linear
     }
     wmma::store_matrix_sync(product, sum, kTile, wmma::mem_row_major);
     __syncwarp();
+#pragma unroll 2
     for (int i = lane; i < rows * kTile; i += kWarp) emit(i / kTile, column, product[i] + bias);
     __syncwarp();
   }

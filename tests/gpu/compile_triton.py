@@ -34,7 +34,7 @@ def infer(preset, dtype):
     weights = Weights(random_checkpoint(PRESETS[preset]), torch.device("meta"), dtype)
     extension = mock.Mock(BLOCK_ROWS=16, FRAME_SIZE=5)
     with (
-        mock.patch.object(workspace, "load_extension", lambda _: extension),
+        mock.patch.object(workspace, "load_extension", return_value=extension),
         mock.patch.object(workspace, "cuda"),
     ):
         space = workspace.Workspace(weights, ROWS, SMS)

@@ -1,8 +1,8 @@
 """Linear layers and norms on a tile of tokens that stays in registers.
 
-Triton's blocks are powers of two, so a tile is a tuple of parts: 80 columns are 32 + 32 + 16. A tuple
-of column indices describes the parts. Weights are dense (outputs, inputs). A layer is a (weight,
-bias) pair of pointers, and so is a norm.
+Triton's blocks are powers of two, so a tile is a tuple of parts: 80 columns are 32 + 32 + 16. A
+tuple of column indices describes the parts. Weights are dense (outputs, inputs). A layer is a
+(weight, bias) pair of pointers, and so is a norm.
 """
 
 # A kernel's arguments have no Python types.
@@ -64,12 +64,12 @@ def store(starts, columns, tile, live):
 
 
 @triton.jit
-def _weights(weight, inputs, outputs, INPUTS: tl.constexpr):
+def _weights(weight, inputs, outputs, INPUTS):
     return tl.load(weight + outputs[None, :] * INPUTS + inputs[:, None])
 
 
 @triton.jit
-def scatter(tile, columns, chunk, inputs, weight, INPUTS: tl.constexpr):
+def scatter(tile, columns, chunk, inputs, weight, INPUTS):
     """Add to all of a layer's outputs what the `chunk` of its inputs gives."""
     result = ()
     for i in tl.static_range(len(tile)):
@@ -79,7 +79,7 @@ def scatter(tile, columns, chunk, inputs, weight, INPUTS: tl.constexpr):
 
 
 @triton.jit
-def gather(tile, columns, outputs, weight, INPUTS: tl.constexpr):
+def gather(tile, columns, outputs, weight, INPUTS):
     """Some `outputs` of a layer, without the bias, from all of its inputs."""
     total = product(tile[0], _weights(weight, columns[0], outputs, INPUTS))
     for i in tl.static_range(1, len(tile)):
@@ -88,7 +88,7 @@ def gather(tile, columns, outputs, weight, INPUTS: tl.constexpr):
 
 
 @triton.jit
-def linear(tile, columns, outputs, layer, INPUTS: tl.constexpr):
+def linear(tile, columns, outputs, layer, INPUTS):
     return gather(tile, columns, outputs, layer[0], INPUTS) + tl.load(layer[1] + outputs)[None, :]
 
 

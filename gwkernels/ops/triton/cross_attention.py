@@ -8,7 +8,7 @@ A program takes one share of a row's memory. The decoder merges the shares by th
 """
 
 # A kernel's arguments have no Python types.
-# ruff: noqa: ANN001, ANN201, ANN202
+# ruff: noqa: ANN001, ANN201
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
 import math

@@ -48,18 +48,23 @@ class LayerWeights(NamedTuple):
 
 @triton.jit
 def _locate(span, TOKENS: tl.constexpr):
-    """Tiles do not straddle spans. Tokens past a span's end repeat its last, and are not live."""
+    """This program's span, its 64-bit first token, its tokens from there, and which are live.
+
+    Tiles do not straddle spans. Tokens past a span's end repeat its last.
+    """
     tiles = tl.cdiv(span, TOKENS)
-    group = tl.program_id(0) // tiles
-    within = tl.program_id(0) % tiles * TOKENS + tl.arange(0, TOKENS)[:, None]
-    return group, group.to(tl.int64) * span + tl.minimum(within, span - 1), within < span
+    group, within = tl.program_id(0) // tiles, tl.program_id(0) % tiles * TOKENS
+    tokens, left = tl.arange(0, TOKENS)[:, None], span - within
+    return group, group.to(tl.int64) * span + within, tl.minimum(tokens, left - 1), tokens < left
 
 
 @triton.jit
-def _embed(samples, embedding, tokens, length, columns, RANK, WIDTH, CHUNK):
+def _embed(samples, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK):
     PADDED: tl.constexpr = (RANK + tile.PART - 1) // tile.PART * tile.PART
     x = tile.zeros(tokens.shape[0], columns)
-    x = tile.add_loaded(x, embedding[1] + tokens % length * WIDTH, columns)
+    positions = ((start % length).to(tl.int32) + tokens) % length
+    x = tile.add_loaded(x, embedding[1] + positions * WIDTH, columns)
+    samples += start * RANK
     for first in range(0, RANK, CHUNK):
         inputs = first + tl.arange(0, CHUNK)
         chunk = tl.load(samples + tokens * RANK + inputs[None, :], inputs[None, :] < RANK, 0.0)
@@ -68,12 +73,12 @@ def _embed(samples, embedding, tokens, length, columns, RANK, WIDTH, CHUNK):
 
 
 @triton.jit
-def _project(x, columns, layer, out, tokens, live, WIDTH, OUTPUTS, CHUNK):
+def _project(x, columns, layer, out, start, tokens, live, WIDTH, OUTPUTS, CHUNK):
     x = tile.cast(x, layer[0])
     for first in range(0, OUTPUTS, CHUNK):
         outputs = first + tl.arange(0, CHUNK)
         projected = tile.linear(x, columns, outputs, layer, WIDTH)
-        tile.store(out + tokens * OUTPUTS, (outputs,), (projected,), live)
+        tile.store(out + start * OUTPUTS + tokens * OUTPUTS, (outputs,), (projected,), live)
 
 
 @triton.jit(do_not_specialize=["span"])
@@ -82,19 +87,18 @@ def embed_kernel(
     RANK: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr,
     TOKENS: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
-    _, tokens, live = _locate(span, TOKENS)
+    _, start, tokens, live = _locate(span, TOKENS)
     columns = tile.split_columns(WIDTH)
-    x = _embed(samples, embedding, tokens, length, columns, RANK, WIDTH, CHUNK)
-    tile.store(out + tokens * WIDTH, columns, x, live)
-    _project(x, columns, projection, projected, tokens, live, WIDTH, OUTPUTS, CHUNK)
+    x = _embed(samples, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK)
+    tile.store(out + start * WIDTH + tokens * WIDTH, columns, x, live)
+    _project(x, columns, projection, projected, start, tokens, live, WIDTH, OUTPUTS, CHUNK)
 
 
 @triton.jit
-def _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, CHUNK):
+def _feed_forward(x, columns, mlp, WIDTH, HIDDEN, CHUNK):
     """Takes a chunk of the last hidden layer at a time.
 
     With two hidden layers, the first is computed again for each chunk: keeping it would spill.
-    So would unrolling that loop, whose bound `depth` is therefore HIDDEN as a run-time number.
     """
     source = tile.cast(x, mlp[0][0])
     for first in range(0, HIDDEN, CHUNK):
@@ -103,7 +107,7 @@ def _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, CHUNK):
             hidden = tile.linear(source, columns, units, mlp[0], WIDTH)
         else:
             middle = tile.add_loaded(tile.zeros(x[0].shape[0], (units,)), mlp[1][1], (units,))
-            for inner in range(0, depth, CHUNK):
+            for inner in range(0, HIDDEN, CHUNK):
                 below = inner + tl.arange(0, CHUNK)
                 active = tl.maximum(tile.linear(source, columns, below, mlp[0], WIDTH), 0.0)
                 middle = tile.scatter(middle, (units,), active, below, mlp[1][0], HIDDEN)
@@ -115,31 +119,33 @@ def _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, CHUNK):
 
 @triton.jit(do_not_specialize=["span"])
 def finish_layer_kernel(
-    mixed, source, embedding, attention, mlp, edge_on, out, projection, projected, span, length, depth,
-    RANK: tl.constexpr, WIDTH: tl.constexpr, INNER: tl.constexpr, HIDDEN: tl.constexpr,
-    OUTPUTS: tl.constexpr, TOKENS: tl.constexpr, CHUNK: tl.constexpr,
-    HIDDEN_CHUNK: tl.constexpr, BRANCH: tl.constexpr,
+    mixed, source, embedding, attention, mlp, edge_on, out, projection, projected, span, length,
+    INNER, HIDDEN,
+    RANK: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr, TOKENS: tl.constexpr,
+    CHUNK: tl.constexpr, HIDDEN_CHUNK: tl.constexpr, BRANCH: tl.constexpr,
 ):  # fmt: skip
-    group, tokens, live = _locate(span, TOKENS)
+    """INNER and HIDDEN are run-time numbers, since their loops would spill if unrolled."""
+    group, start, tokens, live = _locate(span, TOKENS)
     if edge_on is not None:  # noqa: SIM102 (decided at compile time)
         if tl.load(edge_on + group) != BRANCH:
             return
     columns = tile.split_columns(WIDTH)
     if embedding is None:
+        source += start * WIDTH
         x = tile.add_loaded(tile.zeros(TOKENS, columns), source + tokens * WIDTH, columns)
     else:
-        x = _embed(source, embedding, tokens, length, columns, RANK, WIDTH, CHUNK)
+        x = _embed(source, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK)
     for first in range(0, INNER, CHUNK):
         inputs = first + tl.arange(0, CHUNK)
-        chunk = tl.load(mixed + tokens * INNER + inputs[None, :])
+        chunk = tl.load(mixed + start * INNER + tokens * INNER + inputs[None, :])
         x = tile.scatter(x, columns, chunk, inputs, attention[0][0], INNER)
     x = tile.add_loaded(x, attention[0][1], columns)
     x = tile.normalize(x, columns, attention[1], WIDTH)
 
-    x = _feed_forward(x, columns, mlp, depth, WIDTH, HIDDEN, HIDDEN_CHUNK)
-    tile.store(out + tokens * WIDTH, columns, x, live)
+    x = _feed_forward(x, columns, mlp, WIDTH, HIDDEN, HIDDEN_CHUNK)
+    tile.store(out + start * WIDTH + tokens * WIDTH, columns, x, live)
     if projection is not None:
-        _project(x, columns, projection, projected, tokens, live, WIDTH, OUTPUTS, CHUNK)
+        _project(x, columns, projection, projected, start, tokens, live, WIDTH, OUTPUTS, CHUNK)
 
 
 def embed(
@@ -154,7 +160,7 @@ def embed(
     embed_kernel[(triton.cdiv(batch * length, shape.tokens),)](
         samples, embedding, out, projection, projected, batch * length, length,
         RANK=rank, WIDTH=width, OUTPUTS=outputs, TOKENS=shape.tokens,
-        CHUNK=math.gcd(shape.chunk, outputs), num_warps=shape.warps, **FUSION,
+        CHUNK=math.gcd(shape.chunk, outputs), maxnreg=REGISTERS, num_warps=shape.warps, **FUSION,
     )  # fmt: skip
 
 
@@ -181,9 +187,8 @@ def finish_layer(
         hidden = len(mlp[0][0])
         finish_layer_kernel[(groups * triton.cdiv(span, shape.tokens),)](
             mixed, source, embedding, weights.attention, mlp, edge_on if branched else None,
-            out, projection, projected, span, length, hidden,
-            RANK=source.shape[2], WIDTH=out.shape[2], INNER=inner,
-            HIDDEN=hidden, OUTPUTS=outputs, TOKENS=shape.tokens,
+            out, projection, projected, span, length, inner, hidden,
+            RANK=source.shape[2], WIDTH=out.shape[2], OUTPUTS=outputs, TOKENS=shape.tokens,
             CHUNK=math.gcd(shape.chunk, inner), HIDDEN_CHUNK=math.gcd(shape.chunk, hidden),
             BRANCH=branch, maxnreg=REGISTERS, num_warps=shape.warps, **FUSION,
         )  # fmt: skip

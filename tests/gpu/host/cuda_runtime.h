@@ -151,6 +151,15 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
   return *value = host::kMaxShared, cudaSuccess;
 }
 
+struct cudaFuncAttributes {
+  int sharedSizeBytes;
+};
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+  return *attributes = {}, cudaSuccess;
+}
+
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
   host::opted_in[reinterpret_cast<void*>(kernel)] = bytes;
