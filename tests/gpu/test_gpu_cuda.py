@@ -38,8 +38,8 @@ def attend_by_torch(query, memory, weights, partials, log_sums, split, backwards
         key, value = (share @ w.double() for w in (weights[0], weights[1].T))
         scores = (key * query[:rows, None]).unflatten(2, (heads, 16)).sum(3) * math.log(2)
         mean = (scores.softmax(1)[..., None] * value.unflatten(2, (heads, 16))).sum(1)
-        partials[index :: split.count][:rows] = mean.flatten(1)
-        log_sums[index :: split.count][:rows] = scores.logsumexp(1) / math.log(2)
+        partials[index :: split.shares][:rows] = mean.flatten(1)
+        log_sums[index :: split.shares][:rows] = scores.logsumexp(1) / math.log(2)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])

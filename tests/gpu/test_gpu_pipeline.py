@@ -1,6 +1,7 @@
 """Chunks, streams and graphs, on fake streams that expose a missing wait, and a trivial model."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -87,6 +88,16 @@ def test_chunks_fit_free_memory(monkeypatch, rows_that_fit, chunk):
     fake.finish_current_stream()
     assert run.chunk == chunk
     assert (result.forecast == 3).all()
+
+
+def test_the_call_after_memory_ran_out_takes_less(monkeypatch):
+    fake, run = install(monkeypatch)
+    full = mock.patch.object(pipeline, "Workspace", side_effect=torch.OutOfMemoryError)
+    with full, pytest.raises(torch.OutOfMemoryError):
+        run(torch.ones(20, 1), torch.ones(20, 0), 1)
+    fake.free_bytes = 0
+    run(torch.ones(20, 1), torch.ones(20, 0), 1)
+    assert run.chunk == 1
 
 
 def test_buckets_are_few_and_waste_little():

@@ -42,7 +42,7 @@ def test_cross_attention(device, dtype, splits, backwards, spread):
     expected = attention_reference(*by_head)[:, 0]
 
     split = split_memory(memory, splits)
-    assert split.count == splits
+    assert split.shares == splits
     partials, log_sums = (torch.full((2 * splits, n), torch.nan, device=device) for n in (48, 3))
     weights = key_weight.T.contiguous().to(device), value_weight.to(device)
     attend_to_memory(

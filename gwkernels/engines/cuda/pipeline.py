@@ -159,13 +159,18 @@ class Pipeline:
     def _reserve(self, rows: int) -> None:
         """Grow the workspaces for this batch, as far as free memory allows."""
         wanted = min(bucket(rows), self.largest_chunk)
-        if wanted > self.chunk:
-            chunk = min(wanted, self._affordable_rows())
-            if chunk > self.chunk:
-                self._idle.synchronize()
-                self.slots, self.chunk = [], chunk
-        while len(self.slots) < (1 if rows <= self.chunk else SLOTS):
-            self.slots.append(Slot(Workspace(self.weights, self.chunk, self._sms)))
+        if wanted > self.chunk and (chunk := min(wanted, self._affordable_rows())) > self.chunk:
+            self._start_over(chunk)
+        try:
+            while len(self.slots) < (1 if rows <= self.chunk else SLOTS):
+                self.slots.append(Slot(Workspace(self.weights, self.chunk, self._sms)))
+        except torch.OutOfMemoryError:  # someone else took it: the next call must look again
+            self._start_over(0)
+            raise
+
+    def _start_over(self, chunk: int) -> None:
+        self._idle.synchronize()
+        self.slots, self.chunk = [], chunk
 
     def _affordable_rows(self) -> int:
         """A power of two, so that small changes in free memory do not remake the workspaces."""

@@ -136,7 +136,7 @@ class Workspace:
             return
         memory, layers = b["memory"][:rows], weights.memory_weights
         split = split_memory(memory, max(1, BLOCKS_PER_SM * self._sms // rows))
-        self._decoder.advance(*job, 0, split.count, stream)
+        self._decoder.advance(*job, 0, split.shares, stream)
         for index in range(steps * len(layers)):
             with stage("cross-attention"):
                 layer, backwards = layers[index % len(layers)], index % 2 == 1
@@ -144,7 +144,7 @@ class Workspace:
                     b["query"], memory, layer, b["partials"], b["log_sums"], split, backwards
                 )
             with stage("advance"):
-                self._decoder.advance(*job, index + 1, split.count, stream)
+                self._decoder.advance(*job, index + 1, split.shares, stream)
 
     def leave(self, result: Prediction) -> None:
         """Write the first rows' results in the caller's units."""

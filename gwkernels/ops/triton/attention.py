@@ -11,7 +11,7 @@ Offsets between rows and heads are 64-bit. Those along one head's tokens must fi
 
 # A kernel's arguments have no Python types.
 # ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs, allow-incomplete-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
 
 import math
 from typing import NamedTuple

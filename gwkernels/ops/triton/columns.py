@@ -7,7 +7,7 @@ tuple of column indices describes the parts. Weights are dense (outputs, inputs)
 
 # A kernel's arguments have no Python types.
 # ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs, allow-incomplete-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
 
 import triton
 import triton.language as tl

@@ -9,7 +9,7 @@ A program takes one share of a row's memory. The decoder merges the shares by th
 
 # A kernel's arguments have no Python types.
 # ruff: noqa: ANN001, ANN201
-# mypy: allow-untyped-defs, allow-incomplete-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
 
 import math
 from typing import NamedTuple
@@ -29,7 +29,7 @@ KEYS = {torch.float16: 64, torch.float32: 32}
 
 
 class Split(NamedTuple):
-    count: int
+    shares: int
     span: int
     """Tokens per share, in whole tiles. No share is empty."""
 
@@ -106,7 +106,7 @@ def attend_to_memory(
     """
     (batch, length, width), inner = memory.shape, log_sums.shape[1] * HEAD_SIZE
     shape = SHAPES[memory.dtype]
-    cross_attention_kernel[(batch * split.count,)](
+    cross_attention_kernel[(batch * split.shares,)](
         query, memory, *weights, partials, log_sums, length, *split, int(backwards),
         WIDTH=width, INNER=inner, KEYS=KEYS[memory.dtype],
         CHUNK=math.gcd(shape.chunk, inner), num_warps=shape.warps, **FUSION,
