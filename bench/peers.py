@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gwkernels.model.config import HEAD_SIZE
 from gwkernels.ops import REFERENCE
@@ -31,6 +32,9 @@ class Peer:
     def _chunk(self, rows):
         frame = Frame.of(rows) if self.config.frame else Frame.identity(rows)
         branch = frame.edge_on if self.config.edge_on_branch and frame.edge_on.any() else None
+        return self._in_frame(rows, frame, branch)
+
+    def _in_frame(self, rows, frame, branch):
         samples = self.network(frame.remove(rows), branch)
         return frame.restore(samples[:, : self.config.horizon]).to(rows.dtype)
 
@@ -48,6 +52,20 @@ def attend_by_matmul(query, key, value, attn_mask=None):
     return scores.softmax(-1) @ value
 
 
+def attend_without_cudnn(query, key, value, attn_mask=None):
+    """cuDNN may serve the encoder, but it would build a plan for every length of the cache."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask)
+
+
+def attend_by_sums(query, key, value, attn_mask=None):
+    """The same as broadcast sums, which Inductor turns into single passes over the cache."""
+    scores = (query.float() * key).sum(-1) * HEAD_SIZE**-0.5
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, -torch.inf)
+    return (scores.softmax(-1)[..., None] * value).sum(-2, keepdim=True).to(value.dtype)
+
+
 def close(block, tokens, mixed):
     return block.norm(tokens + block.out(mixed.transpose(1, 2).flatten(2)))
 
@@ -63,9 +81,10 @@ class Stock(Peer):
         attend=F.scaled_dot_product_attention,
         compiled=False,
         device="cpu",
+        ops=REFERENCE,
     ):
         super().__init__(checkpoint, chunk)
-        self.model = checkpoint.build(REFERENCE).to(device, dtype).requires_grad_(False)
+        self.model = checkpoint.build(ops).to(device, dtype).requires_grad_(False)
         self.dtype, self.attend, self.compiled = dtype, attend, compiled
         self.positions = torch.arange(self.config.decoder_tokens, device=device)[:, None]
         if compiled:
@@ -93,7 +112,7 @@ class Stock(Peer):
 
     def step(self, samples, position, length, caches, memory, edge_on):
         tokens = self.model.decoder_embedding(samples, position)
-        mask = None if length else self.positions.T <= position
+        mask = None if length else position >= self.positions.T
         for layer, cache, encoded in zip(self.model.decoder, caches, memory, strict=True):
             own, cross = layer.self_attention, layer.cross_attention
             qkv = by_head(own.qkv(tokens), 3)
@@ -102,6 +121,54 @@ class Stock(Peer):
             query = by_head(cross.query(tokens), 1)[0]
             tokens = layer.feed_forward(close(cross, tokens, self.attend(query, *encoded)), edge_on)
         return self.model.head(tokens, edge_on)
+
+
+class Graphed(Stock):
+    """On a GPU: all of a chunk, the frame too, replayed from one CUDA graph.
+
+    It runs with no edge-on branch first, and again with it only if a row turns out to need it.
+    """
+
+    def __init__(self, checkpoint, chunk, backend, autocast=False, **settings):
+        super().__init__(checkpoint, chunk, **settings)
+        self.backend, self.autocast, self.graphs = backend, autocast, {}
+
+    @torch.no_grad()
+    def _chunk(self, rows):
+        forecast, edge_on = self._replay(rows, False)
+        if self.config.edge_on_branch and edge_on:
+            forecast, _ = self._replay(rows, True)
+        return forecast.clone()
+
+    def _replay(self, rows, branched):
+        if not rows.is_cuda:  # a rehearsal
+            return self._run(rows, branched)
+        key = (len(rows), branched)
+        if key not in self.graphs:
+            graph, static = torch.cuda.CUDAGraph(), rows.clone()
+            self._run(static, branched)  # compiles, and picks algorithms
+            with torch.cuda.graph(graph):
+                results = self._run(static, branched)
+            self.graphs[key] = graph, static, results
+        graph, static, results = self.graphs[key]
+        static.copy_(rows)
+        graph.replay()
+        return results
+
+    def _run(self, rows, branched):
+        frame = Frame.of(rows) if self.config.frame else Frame.identity(rows)
+        with (
+            prefer(self.backend),
+            torch.autocast(rows.device.type, torch.float16, self.autocast),
+        ):
+            forecast = self._in_frame(rows, frame, frame.edge_on if branched else None)
+        return forecast, frame.edge_on.any()
+
+
+def prefer(backend):
+    """Use this SDPA backend wherever it can run. FlashAttention, for one, takes no mask."""
+    order = dict.fromkeys([backend, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+    return sdpa_kernel(list(order), set_priority=True)
 
 
 class PapersLoop(Peer):

@@ -1,0 +1,231 @@
+"""Build, test and time the GPU code, offline and within 8 minutes, and write OUT/gpu.json.
+
+Every stage runs, whatever became of those before it. The exit status is 1 if any failed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from gwkernels import __version__  # noqa: E402
+from gwkernels.native import source_digest  # noqa: E402
+
+BUDGET = 460
+"""Seconds. The rest of the 8 minutes is for a stage that has to be killed."""
+GRACE = 8
+TIMED_OUT = (124, 137, -9)
+LOG_TAIL = 3000
+BENCHMARKS = ("forecast", "attention", "training")
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+ONE_KERNEL = [sys.executable, "-c", "import torch; torch.ones(9, device='cuda').sum().item()"]
+OUR_KERNELS = "(enter|leave|decode|advance|attention|finish_layer|embed)_kernel"
+
+
+class Session:
+    def __init__(self, out, scratch, budget):
+        self.out, self.scratch, self.deadline = out, scratch, time.monotonic() + budget
+        self.stages, self.slack, self.path = {}, budget / BUDGET, [ROOT, scratch / "site"]
+        self.environment = {"OMP_NUM_THREADS": "2"}
+
+    def run(self, name, seconds, *commands, **variables):
+        """Run the commands in turn, until one fails or their time is up."""
+        started, log, status = time.monotonic(), self.scratch / f"{name}.log", "passed"
+        end = min(started + seconds * self.slack, self.deadline)
+        path = os.pathsep.join(map(str, [*self.path, os.environ.get("PYTHONPATH", ROOT)]))
+        environment = os.environ | self.environment | variables | {"PYTHONPATH": path}
+        with log.open("w") as file:
+            for command in commands:
+                left = end - time.monotonic()
+                # An interrupt lets pytest write what it has measured so far.
+                limited = [
+                    "timeout",
+                    "--signal=INT",
+                    f"--kill-after={GRACE}",
+                    f"{left:.1f}",
+                    *command,
+                ]
+                options = {"cwd": ROOT, "env": environment, "stdout": file, "stderr": file}
+                code = subprocess.call(limited, **options) if left > 1 else TIMED_OUT[0]
+                if code:
+                    status = "timed out" if code in TIMED_OUT else "failed"
+                    break
+        self.stages[name] = {
+            "status": status,
+            "seconds": round(time.monotonic() - started, 1),
+            "log": log.read_text(errors="replace")[-LOG_TAIL:],
+        }
+        print(f"{name}: ended after {self.stages[name]['seconds']} s", file=sys.stderr)
+        return self.stages[name]
+
+    def test(self, name, seconds, *selection, under=(), golden=False, **variables):
+        report = self.scratch / f"{name}.xml"
+        command = [*under, *PYTEST, f"--junitxml={report}", *selection]
+        stage = self.run(name, seconds, command, **variables)
+        stage["tests"] = outcomes = read_outcomes(report)
+        goldens = [result for test, result in outcomes.items() if "test_golden" in test]
+        if stage["status"] == "passed" and "passed" not in outcomes.values():
+            stage |= {"status": "failed", "reason": "no test ran"}
+        elif stage["status"] == "passed" and golden and set(goldens) != {"passed"}:
+            stage |= {"status": "failed", "reason": "the golden test was skipped"}
+        return stage
+
+    def works(self, name, tool):
+        """Some hosts refuse the profilers, which says nothing about our code."""
+        probe = self.run(name, 40, [*tool, *ONE_KERNEL])
+        works = probe["status"] == "passed"
+        probe["status"] = "passed" if works else "unavailable"
+        return works
+
+    def build(self, name, source, *options):
+        folder = self.scratch / name
+        configure = ["cmake", "-S", source, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}"]
+        self.run(name, 75, [*configure, *options], ["cmake", "--build", folder, "--parallel"])
+        return folder
+
+    def sanitize(self, tool, *selection):
+        under = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
+        if self.works(tool, under):
+            # With no caching allocator, every tensor has its own bounds.
+            self.test(tool, 130, *selection, under=under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+    def profile(self):
+        ncu = ["ncu", "--clock-control=none"]
+        if self.works("ncu", [*ncu, "--launch-count=1"]):
+            options = [
+                "--set=basic",
+                "--csv",
+                f"--log-file={self.out / 'ncu.csv'}",
+                "--launch-count=70",
+            ]
+            forecast = ["-m", "gwkernels.forecast", "--model=higher-modes", "--batch=264"]
+            self.run(
+                "ncu",
+                100,
+                [*ncu, *options, f"--kernel-name=regex:{OUR_KERNELS}", sys.executable, *forecast],
+            )
+
+    def benchmark(self, name, seconds):
+        results = self.out / f"{name}.json"
+        results.unlink(missing_ok=True)
+        stage = self.test(name, seconds, f"bench/test_gpu_{name}.py", f"--benchmark-json={results}")
+        if results.is_file() and results.stat().st_size:
+            stage["measured"] = [
+                {
+                    "group": row["group"],
+                    **row["extra_info"],
+                    **{key: row["stats"][key] for key in ("median", "iqr")},
+                }
+                for row in json.loads(results.read_text())["benchmarks"]
+            ]
+
+
+def read_outcomes(report):
+    if not report.is_file():
+        return {}
+    outcomes = {}
+    for case in ElementTree.parse(report).iter("testcase"):
+        bad = [
+            f"{x.tag}: {x.get('message', '')[:300]}"
+            for x in case
+            if x.tag in ("failure", "error", "skipped")
+        ]
+        outcomes[f"{case.get('classname')}.{case.get('name')}"] = bad[0] if bad else "passed"
+    return outcomes
+
+
+def rehearse(session):
+    """Put the stand-ins of tests/gpu in the place of the card."""
+    import nanobind
+
+    stamps = f"-DVERSION={__version__}", f"-DDIGEST={source_digest(ROOT, 'cuda')}"
+    host = session.build(
+        "host", "tests/gpu/host", f"-Dnanobind_ROOT={nanobind.cmake_dir()}", *stamps
+    )
+    session.path[:0] = [host / "plain", ROOT / "tests" / "gpu"]
+    session.environment = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def run_stages(session, args):
+    if args.wheels:
+        install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target"]
+        session.run(
+            "wheels", 30, [*install, session.scratch / "site", *args.wheels.resolve().glob("*.whl")]
+        )
+    session.path.insert(0, session.build("build", ".", "-DGWKERNELS_CPU=OFF"))
+    if args.rehearse:
+        rehearse(session)
+    session.environment["GWKERNELS_TEST_DATA"] = str(args.test_data.resolve())
+
+    # What is not timed shares the card. That includes compiling the peers, into Inductor's cache.
+    card, cuda, triton = (f"tests/gpu/test_gpu_{name}.py" for name in ("card", "cuda", "triton"))
+    tests = ["tests/gpu", "--ignore", card, *(["-m", "not gpu"] if args.rehearse else ["-n", "4"])]
+    warm = [*PYTEST, "--benchmark-disable", "-n", "4", "-k", "compiled or gwkernels"]
+    warm += ["bench/test_gpu_forecast.py", "bench/test_gpu_training.py"]
+    with ThreadPoolExecutor() as pool:
+        jobs = [
+            pool.submit(session.test, "tests", 170, *tests, golden=True),
+            pool.submit(
+                session.sanitize,
+                "memcheck",
+                cuda,
+                triton,
+                "tests/gpu/test_gpu_ops.py",
+                "-k",
+                "not model",
+            ),
+            pool.submit(session.sanitize, "racecheck", cuda),
+            pool.submit(session.profile),
+        ]
+        if not args.rehearse:
+            session.run("compile peers", 170, warm)["status"] += " (not required)"
+        for job in jobs:
+            job.result()
+
+    if not args.rehearse:  # one of these takes nearly all of the card's memory
+        session.test("card", 80, card)
+    for name, seconds in zip(BENCHMARKS, (130, 35, 60), strict=True):
+        session.benchmark(name, seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="a folder for the results")
+    parser.add_argument(
+        "--test-data", type=Path, required=True, help="the folder that holds golden/"
+    )
+    parser.add_argument("--wheels", type=Path, help="a folder of wheels that the machine lacks")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="run on the CPU, through the stand-ins"
+    )
+    args = parser.parse_args()
+    out = args.out.resolve()
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        session = Session(out, Path(scratch), BUDGET * (20 if args.rehearse else 1))
+        try:
+            run_stages(session, args)
+        finally:
+            result = {"format_version": 1, "rehearsal": args.rehearse, "stages": session.stages}
+            (out / "gpu.json").write_text(json.dumps(result, indent=1))
+            logs = (
+                f"==== {log.stem}\n{log.read_text(errors='replace')}"
+                for log in Path(scratch).glob("*.log")
+            )
+            (out / "logs.txt").write_text("\n".join(logs))
+    for name, stage in session.stages.items():
+        print(f"{name}: {stage['status']} {stage.get('reason', '')}".rstrip())
+    return int(any(stage["status"] in ("failed", "timed out") for stage in session.stages.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,63 @@
+"""What the GPU benchmarks share. Under Triton's interpreter they are a rehearsal: the same code on
+the CPU with small models and batches, whose times mean nothing."""
+
+import os
+import timeit
+from functools import cache
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend
+
+from gwkernels.model.checkpoint import Checkpoint
+
+REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
+DEVICE = "cpu" if REHEARSAL else "cuda"
+MARKS = [] if REHEARSAL else [pytest.mark.gpu]
+BACKENDS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    **({} if REHEARSAL else {"cuDNN": SDPBackend.CUDNN_ATTENTION}),
+    **({} if REHEARSAL else {"efficient": SDPBackend.EFFICIENT_ATTENTION}),
+}
+EXPS_PER_CYCLE = 16  # of one SM
+
+
+def size(full, rehearsed=2):
+    return rehearsed if REHEARSAL else full
+
+
+@cache
+def checkpoint(model):
+    if REHEARSAL:
+        from gpu_cases import CONFIGS, random_checkpoint
+
+        names = {"compact": "patches", "higher-modes": "samples", "quadrupole": "real"}
+        return random_checkpoint(CONFIGS[names[model]])
+    return Checkpoint.load(model)
+
+
+def finished(work):
+    """`work`, and the wait for the card."""
+
+    def run():
+        work()
+        if not REHEARSAL:
+            torch.cuda.synchronize()
+
+    return run
+
+
+def best_time(work):
+    return min(timeit.repeat(finished(work), number=1, repeat=size(3, 1)))
+
+
+def exp_bound(scores):
+    """Seconds, at the card's highest clock."""
+    if REHEARSAL:
+        return None
+    card = torch.cuda.get_device_properties()
+    return scores / (EXPS_PER_CYCLE * card.multi_processor_count * card.clock_rate * 1e3)
+
+
+def encoder_scores(config):
+    return config.encoder_layers * config.heads * config.encoder_tokens**2

@@ -1,0 +1,170 @@
+"""Forecasting on a GPU beside the peers: the same weights, from strain to strain on the card."""
+
+import warnings
+from functools import cache
+
+import gpu_rig as rig
+import pytest
+import torch
+from peers import Graphed, attend_by_matmul, attend_by_sums, attend_without_cudnn
+
+from gwkernels import Forecaster
+from gwkernels.engines import create_engine
+from gwkernels.ops import REFERENCE
+from gwkernels.waveforms.examples import example_waveforms
+from gwkernels.waveforms.overlap import mismatch
+
+pytestmark = rig.MARKS
+ALLOWED_MISMATCH = 1e-5
+DISTINCT = rig.size(128)
+CASES = [("higher-modes", 4096), ("higher-modes", 1), ("compact", 65_536), ("compact", 1)]
+PEER_CHUNKS = {"higher-modes": 1024, "compact": 32_768}
+PRECISIONS = {
+    "float16": {"dtype": torch.float16},
+    "float16 autocast": {"dtype": torch.float32, "autocast": True},
+    "float32": {"dtype": torch.float32},
+}
+
+
+@pytest.fixture(autouse=True)
+def _recompile_freely():
+    with torch._dynamo.config.patch(recompile_limit=64):
+        yield
+
+
+@cache
+def inspirals(model, batch):
+    length = rig.checkpoint(model).config.input_length
+    distinct = torch.from_numpy(example_waveforms(DISTINCT, 7))[:, 2450 - length : 2450]
+    return distinct.to(rig.DEVICE)[torch.arange(batch) % DISTINCT]
+
+
+@cache
+def exact(model):
+    weights = rig.checkpoint(model)
+    engine = create_engine(weights, rig.DEVICE, "reference", "float64")
+    return Forecaster(weights, engine)(inspirals(model, DISTINCT))
+
+
+def is_right(model, forecast):
+    expected = exact(model)[torch.arange(len(forecast)) % DISTINCT]
+    return mismatch(expected, forecast.to(rig.DEVICE)).max() <= ALLOWED_MISMATCH
+
+
+@pytest.fixture
+def ours(monkeypatch):
+    from gwkernels.engines.cuda import CudaEngine
+
+    if rig.REHEARSAL:
+        from fake_cuda import FakeCuda
+
+        fake = FakeCuda(sms=2)
+        fake.install(monkeypatch)
+        fake.wait_after_calls(monkeypatch)
+
+    def load(model, precision=None):
+        weights, device = rig.checkpoint(model), inspirals(model, 1).device
+        return Forecaster(weights, CudaEngine(weights, device, precision))
+
+    return load
+
+
+def fastest(model, batch, candidates):
+    """The name and settings of the quickest that keeps to the accuracy that we are held to."""
+    rows, timed = inspirals(model, min(batch, PEER_CHUNKS[model])), {}
+    for name, settings in candidates.items():
+        peer = make_peer(model, settings)
+        try:
+            if is_right(model, peer(rows)):
+                timed[name] = rig.best_time(lambda peer=peer: peer(rows))
+        except RuntimeError as error:  # one backend's refusal must not cost us the others
+            warnings.warn(f"the peer cannot run as {name}: {error}", stacklevel=1)
+    name = min(timed, key=timed.get, default=None)
+    return name and (name, candidates[name])
+
+
+def make_peer(model, settings):
+    return Graphed(rig.checkpoint(model), PEER_CHUNKS[model], device=rig.DEVICE, **settings)
+
+
+@cache
+def best_graphed(model, batch):
+    attends = {"SDPA": attend_without_cudnn, "matmul": attend_by_matmul}
+    for precision, settings in PRECISIONS.items():
+        candidates = {
+            f"{precision}, {name}, decoding by {how}": settings | {"backend": backend, "attend": f}
+            for name, backend in rig.BACKENDS.items()
+            for how, f in attends.items()
+        }
+        if best := fastest(model, batch, candidates):
+            return best
+    pytest.fail("no setting of the peer is accurate enough")
+
+
+def best_compiled(model, batch):
+    name, settings = best_graphed(model, batch)
+    settings = settings | {"compiled": True}
+    by_sums = f"{name.rpartition(' ')[0]} sums"
+    return fastest(model, batch, {name: settings, by_sums: settings | {"attend": attend_by_sums}})
+
+
+def best_flash(model, batch):
+    flash = pytest.importorskip("flash_attn")
+
+    def attention(query, key, value, causal=False):
+        return flash.flash_attn_func(query, key, value, causal=causal)
+
+    def attend(query, key, value, mask=None):
+        by_token = (x.transpose(1, 2) for x in (query, key, value))
+        return flash.flash_attn_with_kvcache(*by_token).transpose(1, 2)
+
+    settings = {"backend": rig.BACKENDS["flash"], "dtype": torch.float16, "attend": attend}
+    return fastest(
+        model, batch, {"float16": settings | {"ops": REFERENCE._replace(attention=attention)}}
+    )
+
+
+def time_forecast(measure, run, model, rows, suffix="", **extra):
+    assert is_right(model, run(rows))
+    group = f"GPU, {model}, batch {len(rows)}{suffix}"
+    measure(
+        rig.finished(lambda: run(rows)), group, seconds=rig.size(0.5, 0), rows=len(rows), **extra
+    )
+
+
+@pytest.mark.parametrize(("model", "batch"), [*CASES, ("quadrupole", 4096)])
+def test_ours(measure, ours, model, batch):
+    run, rows = ours(model), inspirals(model, min(batch, rig.size(batch)))
+    config, extra = run.config, {"setting": run.engine.description}
+    if model != "compact":
+        extra["bound"] = rig.exp_bound(
+            len(rows) * 2 // config.channels * rig.encoder_scores(config)
+        )
+    time_forecast(measure, run, model, rows, **extra)
+
+
+@pytest.mark.parametrize(("model", "batch"), CASES[::2])
+@pytest.mark.parametrize("variant", ["float32", "from the host"])
+def test_our_variants(measure, ours, model, batch, variant):
+    run, rows = (
+        ours(model, "float32" if variant == "float32" else None),
+        inspirals(model, rig.size(batch // 4)),
+    )
+    time_forecast(measure, run, model, rows if variant == "float32" else rows.cpu(), f", {variant}")
+
+
+PEERS = {
+    "PyTorch compiled, CUDA graphs": best_compiled,
+    "PyTorch, CUDA graphs": best_graphed,
+    "flash-attn, CUDA graphs": best_flash,
+}
+
+
+@pytest.mark.parametrize("by", PEERS)
+@pytest.mark.parametrize(("model", "batch"), CASES)
+def test_peers(measure, model, batch, by):
+    batch = min(batch, rig.size(batch))
+    best = PEERS[by](model, batch)
+    assert best, "this peer does not run, or not to the accuracy that we are held to"
+    peer, rows = make_peer(model, best[1]), inspirals(model, batch)
+    time_forecast(measure, peer, model, rows, by=by, setting=best[0])
