@@ -66,6 +66,7 @@ def plot(results, path):
             panels[k].plot(centres, median, "o-", color=colour, label=name)
             panels[k].fill_between(centres, low, high, color=colour, alpha=0.15, linewidth=0)
         panels[k].set(xlabel="cut, from the peak / M", ylabel=label, yscale="log", xlim=(-400, 0))
+        panels[k].set_xticks(range(-400, 1, 100))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=120)
 

@@ -27,6 +27,7 @@ ROWS = 32
 ROUGH_SHARE = 0.55
 """Of the main dataset's examples. The other generator's stay as they are, so that a simulation,
 which is like neither, is taken for the main one."""
+MISMATCH_ROUGH_SHARE = 0.35
 
 
 def draw(
@@ -56,15 +57,15 @@ def train_mismatch(
     main: Binaries, other: Binaries, scale: float, trained_on: dict[str, Any]
 ) -> Network:
     forecaster = Forecaster.load("compact")
-    beyond = beyond_domain(round(scale * 2000), np.random.default_rng(0))
+    beyond = beyond_domain(round(scale * 1000), np.random.default_rng(0))
     mix = [
-        (main, scale * 90_000, ROUGH_SHARE),
-        (other, scale * 35_000, 0),
-        (beyond, scale * 15_000, ROUGH_SHARE),
+        (main, scale * 45_000, MISMATCH_ROUGH_SHARE),
+        (other, scale * 18_000, 0),
+        (beyond, scale * 8_000, MISMATCH_ROUGH_SHARE),
     ]
     examples = mismatch.Examples(*draw(partial(mismatch.draw_examples, forecaster), mix))
     loss, sizes = mismatch.mismatch_loss(examples), [64, 64, 64, 1]
-    steps, options = round(scale * 8000), Optimizer(rate=5e-3, weight_decay=0.05)
+    steps, options = round(scale * 4000), Optimizer(rate=5e-3, weight_decay=0.05)
     trained_on = trained_on | {"forecaster": identity(forecaster)}
     return fit_network(examples.features, sizes, loss, steps, options, trained_on)
 
