@@ -132,7 +132,7 @@ def _forecast(
     kept = np.maximum(kept, TAPS)
 
     parts = []
-    for count in np.unique(kept):
+    for count in set(kept.tolist()):
         same, lag = kept == count, series.lags[count - 1]
         own = rows[same]
         untouched = same.all() and lag == 0

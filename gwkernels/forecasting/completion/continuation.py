@@ -85,7 +85,7 @@ def continue_inspiral(forecaster: Forecaster, samples: Samples, timing: Timing) 
         curve[:, span] += share * (bridge.strain(lags, peak - end) - curve[:, span])
     known = np.minimum((times[:, length:] <= 0).sum(1), config.horizon - 1)
     known -= known % config.decoder_patch
-    for count in np.unique(known):
+    for count in set(known.tolist()):
         rows = known == count
         curve[rows, length:] = _forecast(forecaster, curve[rows, : length + count])
     failed = np.isnan(curve[:, -1])

@@ -92,7 +92,7 @@ def time_unit(total_mass: float | None) -> float:
 
 
 def _array(values: Any, name: str) -> Array:
-    if np.ma.is_masked(values):
+    if type(values) is not np.ndarray and np.ma.is_masked(values):  # np.ma is slow to import
         raise ValueError(f"{name} has masked samples")
     if (shape := np.shape(values)) and shape[-1] > MAX_SAMPLES:
         check_length(shape[-1])
