@@ -109,16 +109,12 @@ class Trainer:
         self._objective = world.replicate(Objective(model, task, recipe))
         self._published: dict[str, float] = {}
 
-    def batch(self, step: int) -> tuple[Tensor, ...]:
-        """This rank's share of a step's batch."""
-        rng = np.random.default_rng([self.recipe.seed, step, self.world.rank])
-        strain = self.data.draw(step, self.recipe.batch_size // self.world.size, rng)
-        return self.task.batch(strain, rng)
-
     def step(self) -> Tensor:
         """Take one step. Returns the loss, or NaN if it or its gradient is not finite."""
         state, options = self.state, self.recipe.optimizer
-        loss: Tensor = self._objective(*self.batch(state.step))
+        rng = np.random.default_rng([self.recipe.seed, state.step, self.world.rank])
+        strain = self.data.draw(state.step, self.recipe.batch_size // self.world.size, rng)
+        loss: Tensor = self._objective(*self.task.batch(strain, rng))
         loss.backward()
         norm = nn.utils.clip_grad_norm_(
             state.model.parameters(), options.clip or math.inf, foreach=True

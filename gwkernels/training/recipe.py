@@ -39,7 +39,6 @@ class Task(Table):
     power: PositiveFloat = 1.0
     noise: NonNegative = 0.0
     slack: Share = 0.0
-    sweeps: NonNegativeInt = 0
     shorten: Share = 0.0
     tokens: NonNegativeInt = 0
 

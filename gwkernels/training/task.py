@@ -16,6 +16,8 @@ from gwkernels.waveforms.overlap import mismatch
 
 # With this power, the later half of a token subset is consecutive samples.
 _RUN_GROWTH = 10
+# Of the shortened inputs, this share is as short as the model allows.
+_SHORTEST_SHARE = 0.25
 
 
 def token_runs(length: int, tokens: int) -> NDArray[np.int64]:
@@ -74,9 +76,10 @@ class ForecastTask:
             inspiral = frame.remove(strain.gather(1, positions))
         if options.shorten:
             kept = rng.integers(config.min_input_length, length + 1, (rows, 1))
-            kept[rng.random(rows) < 0.25] = config.min_input_length
-            first = (length - kept) * (rng.random((rows, 1)) < options.shorten)
-            inspiral *= (positions >= self._tensor(first))[..., None]
+            kept[rng.random(rows) < _SHORTEST_SHARE] = config.min_input_length
+            cut = self._tensor(np.flatnonzero(rng.random(rows) < options.shorten))
+            inside = positions.expand(rows, -1)[cut] >= self._tensor(length - kept)[cut]
+            inspiral[cut] *= inside[..., None]
         tail = frame.remove(strain[:, length - config.decoder_patch :])
         previous = tail[:, : self._fed]
         noise = rng.standard_normal(previous.shape, dtype=np.float32) * np.float32(options.noise)
@@ -87,11 +90,6 @@ class ForecastTask:
     def loss(self, model: Transformer, batch: tuple[Tensor, ...]) -> Tensor:
         inspiral, positions, previous, edge_on, target = batch
         memory = model.encode(inspiral, edge_on, None if self._runs is None else positions)
-        patch = self._config.decoder_patch
-        for _ in range(self._options.sweeps):
-            with torch.no_grad():
-                own = model.decode(previous, memory, edge_on)
-            previous = torch.cat([previous[:, :patch], own[:, :-patch]], 1)
         error = model.decode(previous, memory, edge_on)[:, : target.shape[1]] - target
         if self._options.loss == "mse":
             return error.square().mean()

@@ -1,0 +1,134 @@
+"""What feeding the loop costs: generation over the bare source, loading within a step, memory."""
+
+import subprocess
+import sys
+import time
+from itertools import count
+
+import pytest
+import torch
+
+from gwkernels.cli import execute
+from gwkernels.training.distributed import World
+from gwkernels.training.loop import Trainer
+from gwkernels.training.recipe import load_recipe
+from gwkernels.waveforms import sampling, shards
+from gwkernels.waveforms.binaries import DEFAULT_START
+from gwkernels.waveforms.examples import EXAMPLES
+from gwkernels.waveforms.generators import SOURCES, make_source
+
+GENERATION_OVERHEAD = 1.2
+LOADING_SHARE = 0.15
+MEMORY_GROWTH = 1.05
+
+
+def seconds(work):
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(
+    ("name", "binaries"),
+    [("imrphenomthm", 128), pytest.param("seobnrv5hm", 32, marks=pytest.mark.slow)],
+)
+def test_generation(measure, benchmark, tmp_path, name, binaries):
+    """The whole command, against calling the source and dropping what it returns."""
+    pytest.importorskip(SOURCES[name].package.replace("lalsuite", "lal"))
+    source, rows, runs = make_source(name), sampling.sample("sobol", binaries, 0), count()
+
+    def bare():
+        for row in rows.tolist():
+            source(*row, DEFAULT_START)
+
+    def command():
+        options = [
+            tmp_path / str(next(runs)),
+            "--source",
+            name,
+            "--count",
+            binaries,
+            "--workers",
+            1,
+        ]
+        assert execute("generate", list(map(str, options))) == 0
+
+    command()
+    assert len(shards.read_dataset(tmp_path / "0")) == binaries
+    pairs = [(seconds(command), seconds(bare)) for _ in range(3)]
+    ratio = min(ours for ours, _ in pairs) / min(theirs for _, theirs in pairs)
+    group = f"generate, {binaries} {name} binaries on one core ({ratio:.2f}× the bare source)"
+    measure(command, group, rows=binaries)
+    assert ratio <= GENERATION_OVERHEAD
+
+
+@pytest.mark.filterwarnings("ignore:.*not held out")
+@pytest.mark.parametrize("compiled", [True, False])
+def test_loading(measure, tmp_path, compiled):
+    """Reading, augmenting and projecting the modes, within a step of the `compact` recipe."""
+    data = copies(tmp_path / "data", 64)
+    # The window is replaced every eight steps, so that reading takes its long-run share.
+    recipe = load_recipe("compact", [f"compile={str(compiled).lower()}", "data.window=128"])
+    trainer = Trainer(recipe, data, EXAMPLES, tmp_path / "run", World(torch.device("cpu")))
+    for _ in range(32):  # the optimiser's first steps are slower, which would flatter the share
+        assert trainer.step().isfinite()
+    draw, loading = trainer.data.draw, []
+
+    def timed_draw(*arguments):
+        start = time.process_time()
+        strain = draw(*arguments)
+        loading.append(time.process_time() - start)
+        return strain
+
+    trainer.data.draw = timed_draw
+    total = seconds(lambda: [trainer.step() for _ in range(48)])
+    share = sum(loading) / total
+    kind = "compiled" if compiled else "eager"
+    group = f"train, a `compact` step on one core, {kind} ({share:.0%} is loading and projection)"
+    measure(trainer.step, group, rows=recipe.batch_size)
+    if compiled:  # as the recipe ships. Eager projection is not fused, and takes more
+        assert share < LOADING_SHARE
+
+
+def copies(folder, files):
+    """A dataset of 32 binaries a file."""
+    folder.mkdir()
+    for index in range(files):
+        (folder / f"{index}.h5").symlink_to(EXAMPLES)
+    return folder
+
+
+READ_A_PASS = """
+import resource, sys
+import numpy as np, torch
+from gwkernels.training.datasets import open_dataset
+from gwkernels.training.projection import Projector
+from gwkernels.training.recipe import Augment, Data
+
+projector = Projector(Data(window=1024), Augment(), torch.device("cpu"))
+for path in sys.argv[1:]:
+    data = open_dataset(path, np.zeros(1), projector)
+    # One step from each window of two passes.
+    for step in range(0, 2 * data.uses * data.provenance["binaries"] // 128, 64):
+        data.draw(step, 128, np.random.default_rng(step))
+    del data
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+
+
+def test_memory(benchmark, tmp_path):
+    folders = [copies(tmp_path / str(files), files) for files in (64, 640)]
+    command = [sys.executable, "-c", READ_A_PASS, *folders]
+    output = benchmark.pedantic(subprocess.check_output, (command,), rounds=1)
+    small, large = map(int, output.split())
+    benchmark.group = "memory: training data, from 2,048 to 20,480 binaries (39 to 390 MB)"
+    benchmark.extra_info.update(peak_bytes=large, growth_bytes=large - small)
+    assert large < MEMORY_GROWTH * small
