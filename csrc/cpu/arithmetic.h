@@ -2,7 +2,7 @@
 //
 // A product's operands are 32-bit words. In Float32 a word is one float. In Mixed it is two scaled
 // int16, so one instruction does twice the work. Each use picks its scales so that, for any weights
-// and input, no int32 sum can overflow; that leaves 12 to 15 bits, against float16's 11. Softmax,
+// and input, no int32 sum can overflow; that leaves 9 to 15 bits, against float16's 11. Softmax,
 // norms and residuals are float32 in both.
 #pragma once
 
@@ -55,6 +55,8 @@ struct Mixed {
   };
 };
 
+constexpr float kTiny = 1e-18f;  // keeps the scale of zeros finite
+
 // What to multiply by so that `size` becomes `limit`, and what undoes that.
 struct Scale {
   float in = 1, out = 1;
@@ -62,7 +64,6 @@ struct Scale {
 
 template <class P>
 GWK_INLINE Scale scale_to(float limit, float size) {
-  constexpr float kTiny = 1e-18f;  // keeps `in` finite for zeros
   if constexpr (P::kScaled) return {limit / (size + kTiny), (size + kTiny) * (1 / limit)};
   return {};
 }

@@ -20,8 +20,11 @@ namespace gwk::GWK_ISA {
 
 constexpr int kBlock = 128;
 constexpr int kFolds = 2;
-constexpr float kQueryKeyLimit = 10360;   // (16 + 2 kFolds) * limit^2 < 2^31
-constexpr float kValueSumLimit = 262000;  // (limit + kBlock / 2) * kFixedOne < 2^31
+constexpr float kQueryKeyLimit = 10360;  // (16 + 2 kFolds) * limit^2 < 2^31
+constexpr float kValueSumLimit = 65400;  // (limit + kBlock / 2) * kFixedOne < 2^31
+// Mixed skips a block in which no key has this share of the softmax so far. That loses less than
+// rounding the weights does.
+constexpr float kNegligible = 0x1p-20f;
 constexpr int kQueryVectors = 2, kQueries = kQueryVectors * kLanes;
 constexpr int kTileColumns = kRegisters / 2;
 
@@ -35,17 +38,13 @@ struct alignas(kAlignment) HeadBlock {
   Word keys[kBlock][kDepth];
   Word values[kBlock / P::kPerWord][kHeadSize];
   Word key_offsets[kBlock];  // minus what folding adds to each key's scores
-  float query_scale, key_scale, value_scale;
+  float value_scales[kHeadSize], query_scale, key_scale;
 
   // The first `count` rows hold the tokens. Rows up to the next multiple of kQueries are zero.
   void assign(Rows q, Rows k, Rows v, int count) {
     const Scale sq = power_of_two(scale_to<P>(kQueryKeyLimit, largest(q, count)));
     const Scale sk = power_of_two(scale_to<P>(kQueryKeyLimit, largest(k, count)));
-    // Scaled by its largest sum down a column, which must also keep each element within int16.
-    const Floats column_sums = fold(v, count, [](Floats a, Floats b) { return a + b; });
-    const Scale sv =
-        scale_to<P>(kValueSumLimit, std::max(max_lanes(column_sums)[0], 8 * largest(v, count)));
-    query_scale = sq.out, key_scale = sk.out, value_scale = sv.out;
+    query_scale = sq.out, key_scale = sk.out;
     for (int c = 0; c < kHeadSize; c += kLanes) {
       for (int first = 0; first < round_up(count, kQueries); first += kLanes) {
         Floats tile[kLanes];
@@ -57,9 +56,11 @@ struct alignas(kAlignment) HeadBlock {
         });
       }
       for (int r = 0; r < count; ++r) P::put(keys[r], c, load(k[r] + c) * sk.in);
+      const Floats value_scale = P::kScaled ? column_scales(v, c, count) : splat(1.0f);
+      store(value_scales + c, 1 / value_scale);
       for (int r = 0; r < count; r += P::kPerWord) {
         store(&values[r / P::kPerWord][c],
-              interleaved([&](int i) GWK_LAMBDA { return load(v[r + i] + c) * sv.in; }));
+              interleaved([&](int i) GWK_LAMBDA { return load(v[r + i] + c) * value_scale; }));
       }
     }
     if constexpr (P::kScaled) {
@@ -87,23 +88,25 @@ struct alignas(kAlignment) HeadBlock {
     return {in, 1 / in};
   }
 
-  // Combines the magnitudes down each column, and takes the largest of a head's vectors.
-  template <class Combine>
-  static GWK_INLINE Floats fold(Rows rows, int count, Combine combine) {
-    Floats result = {};
-    for (int c = 0; c < kHeadSize; c += kLanes) {
-      Floats even = {}, odd = {};
-      for (int r = 0; r < count; r += 2) {
-        even = combine(even, abs(load(rows[r] + c)));
-        odd = combine(odd, abs(load(rows[r + 1] + c)));
-      }
-      result = max(result, combine(even, odd));
+  static GWK_INLINE float largest(Rows rows, int count) {
+    Floats sizes[2] = {};
+    for (int r = 0; r < count; r += 2) {
+      unroll<2 * kHeadVectors>([&](auto i) GWK_LAMBDA {
+        sizes[i % 2] = max(sizes[i % 2], abs(load(rows[r + i % 2] + i / 2 * kLanes)));
+      });
     }
-    return result;
+    return max_lanes(max(sizes[0], sizes[1]))[0];
   }
 
-  static GWK_INLINE float largest(Rows rows, int count) {
-    return max_lanes(fold(rows, count, [](Floats a, Floats b) { return max(a, b); }))[0];
+  // A weighted sum down a column is at most the largest weight times the sum of the column's values
+  // of one sign. Each value must also fit an int16.
+  static GWK_INLINE Floats column_scales(Rows rows, int column, int count) {
+    Floats sum = {}, sizes = {}, largest = splat(kTiny);
+    for (int r = 0; r < count; ++r) {
+      const Floats value = load(rows[r] + column);
+      sum += value, sizes += abs(value), largest = max(largest, abs(value));
+    }
+    return kValueSumLimit / max((sizes + abs(sum)) * 0.5f, 2 * largest);
   }
 };
 
@@ -131,19 +134,20 @@ class RunningSoftmax {
       const Floats shrink = exp2<5>(-abs(block_top - top_[v]));
       const Ints higher = block_top > top_[v];
       const Floats keep = higher ? shrink : splat(1.0f), gain = higher ? splat(1.0f) : shrink;
+      if (P::kScaled && all(gain * kFixedOne < sum_[v] * kNegligible)) continue;
       top_[v] = max(top_[v], block_top);
 
       const auto mix = [&](int first, auto weight) GWK_LAMBDA {
         Words sums[kTileColumns][1];
         multiply_tile(Strided<Word>{&block.values[0][first], 1, kHeadSize}, weight,
                       ceil_div(keys, P::kPerWord), sums);
-        const Floats value_gain = gain * block.value_scale;
         unroll<kTileColumns>([&](auto c) GWK_LAMBDA {
+          const Floats value_gain = P::kScaled ? gain * block.value_scales[first + c] : gain;
           mixed_[first + c][v] = mixed_[first + c][v] * keep + to_floats(sums[c][0]) * value_gain;
         });
       };
       // An odd key shares its word with one of zero value and known weight.
-      const float filler = keys % P::kPerWord * kFixedOne;
+      const float filler = keys % P::kPerWord * exp2_falling(Halves{})[0];
       scores_[v][keys] = top[v];
       typename P::Total total;
       const auto gap = gaps(scores_[v], keys, top[v], scale);
@@ -278,9 +282,13 @@ __attribute__((noinline)) void attend(const HeadBlock<P>* blocks, int tokens, in
                                       Rows out) {
   for (int query = first; query < first + count; query += kQueries) {
     RunningSoftmax<P> softmax(blocks[query / kBlock], query % kBlock);
-    for (int key = 0; key < tokens; key += kBlock) {
-      softmax.add(blocks[key / kBlock], std::min(kBlock, tokens - key));
-    }
+    // Nearby keys tend to weigh most, so they come first and more of the rest is negligible.
+    const int own = query / kBlock;
+    const auto add = [&](int block) {
+      softmax.add(blocks[block], std::min(kBlock, tokens - block * kBlock));
+    };
+    for (int block = own; block >= 0; --block) add(block);
+    for (int block = own + 1; block * kBlock < tokens; ++block) add(block);
     softmax.finish(out.from(query - first));
   }
 }

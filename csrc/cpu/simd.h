@@ -126,6 +126,16 @@ GWK_INLINE Floats max(Floats a, Floats b) {
 GWK_INLINE Ints max(Ints a, Ints b) { return a > b ? a : b; }
 GWK_INLINE Floats abs(Floats v) { return (Floats)((Ints)v & INT32_MAX); }
 
+GWK_INLINE bool all(Ints mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask) == 0xFFFF;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask) == 0xFF;
+#else
+  return mask[0] & mask[1] & mask[2] & mask[3];
+#endif
+}
+
 // The sum, or the maximum, of all lanes, in every lane.
 GWK_INLINE Floats sum_lanes(Floats v) {
   unroll<std::countr_zero(unsigned{kLanes})>([&](auto i) GWK_LAMBDA { v += flip<1 << i>(v); });
@@ -259,10 +269,10 @@ GWK_INLINE Halves multiply_high(Halves a, Halves b) {
 #endif
 }
 
-constexpr int kFractionBits = 12, kFixedOne = 8190;
+constexpr int kFractionBits = 12, kFixedOne = 32758;
 
 // kFixedOne * 2^-x for x in fixed point, on twice as many lanes as floats have. The relative error
-// before the last rounding is 2e-4.
+// before the last rounding is 2e-4, and the largest x gives zero.
 GWK_INLINE Halves exp2_falling(Halves x) {
 #if defined(__AVX512F__)
   // The product of three table entries, one for each five bits of x.
@@ -275,6 +285,7 @@ GWK_INLINE Halves exp2_falling(Halves x) {
         for (double n = 1, term = 1; n < 60; term *= y / n++) power += term;
         table[i] = One * power + 0.5;
       }
+      if (Shift == 11) table.back() = 0;  // a saturated x stands for any larger one
       return table;
     }();
     return (Halves)_mm512_permutexvar_epi16((__m512i)(x >> Shift), load<__m512i>(&kTable));
@@ -285,19 +296,19 @@ GWK_INLINE Halves exp2_falling(Halves x) {
 #else
   // A cubic for the fraction, then a rounding shift for the whole part.
   const Halves f = x << (16 - kFractionBits), whole = x >> kFractionBits;
-  const Halves slope = 11321 - multiply_high(f, 3771 - multiply_high(f, Halves{} + 640));
-  const Halves twice = 2 * kFixedOne - 1 - multiply_high(f, slope);
+  const Halves slope = 22642 - multiply_high(f, 7542 - multiply_high(f, Halves{} + 1280));
+  const Halves power = kFixedOne - multiply_high(f, slope);
 #if defined(__AVX2__)
-  // There is no such shift, so look up both bytes of 2^(14 - whole) and multiply.
-  constexpr int64_t kPowers = 0x0001020408102040;
+  // There is no such shift, so look up both bytes of -2^(15 - whole), which fits an int16.
+  constexpr int64_t kPowers = 0xFFFEFCF8F0E0C080;
   const auto byte = [whole](int64_t first, int64_t last) GWK_LAMBDA {
     return (Halves)_mm256_shuffle_epi8(_mm256_setr_epi64x(first, last, first, last),
                                        (__m256i)whole);
   };
-  return (Halves)_mm256_mulhrs_epi16((__m256i)twice,
-                                     (__m256i)(byte(kPowers, 0) << 8 | byte(INT64_MIN, kPowers)));
+  const Halves factor = byte(kPowers, -1) << 8 | byte(0, kPowers);
+  return (Halves)_mm256_mulhrs_epi16((__m256i)-power, (__m256i)factor);
 #else
-  return ((twice >> whole) + 1) >> 1;
+  return ((power << 1 >> whole) + 1) >> 1;
 #endif
 #endif
 }
