@@ -5,6 +5,7 @@
 // L3. A short one is bound by the latency of its reductions, so heads run side by side.
 #pragma once
 
+#include "cpu/exp2.h"
 #include "cpu/linear.h"
 
 namespace gwk::GWK_ISA {
