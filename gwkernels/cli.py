@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -40,7 +41,10 @@ def execute(name: str, argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     if report is None:  # every rank but the first
         return 0
-    print(json.dumps(report.data) if args.json else report.text)
+    try:
+        print(json.dumps(report.data) if args.json else report.text, flush=True)
+    except BrokenPipeError:  # the reader has gone, as `head` does; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return report.status
 
 
