@@ -12,7 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from peers import Peer
 
-from gwkernels.model.config import HEAD_SIZE, NORM_EPS
+from gwkernels.constants import HEAD_SIZE, NORM_EPS
 
 FUSED_OPERATORS = ("MultiHeadAttention", "SkipLayerNormalization", "FusedMatMul")
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.ops import REFERENCE
 from gwkernels.ops.frame import Frame
 

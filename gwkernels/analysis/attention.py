@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.model.checkpoint import Checkpoint
-from gwkernels.model.config import HEAD_SIZE
 from gwkernels.ops import REFERENCE
 from gwkernels.ops.frame import Frame, pad_start
 from gwkernels.waveforms import grid

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from gwkernels.analysis.batch_output import TEXT, Refusal, open_output
 from gwkernels.cli import Report, progress
+from gwkernels.constants import FRAME_WINDOW
 from gwkernels.forecasting.completion.domain import describe
 from gwkernels.forecasting.completion.screen import screen
 from gwkernels.forecasting.forecaster import Forecaster
 from gwkernels.forecasting.ranks import Ranks
-from gwkernels.model.config import FRAME_WINDOW
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import Batch
 

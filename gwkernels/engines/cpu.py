@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gwkernels.constants import FRAME_WINDOW, NORM_EPS
 from gwkernels.engines.base import Prediction
 from gwkernels.engines.packing import pack
 from gwkernels.model.checkpoint import Checkpoint
-from gwkernels.model.config import FRAME_WINDOW, NORM_EPS
 from gwkernels.native import load_extension
 from gwkernels.ops import frame
 

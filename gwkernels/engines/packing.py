@@ -15,8 +15,8 @@ import math
 import torch
 from torch import Tensor
 
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.model.checkpoint import Checkpoint
-from gwkernels.model.config import HEAD_SIZE
 
 QUERY_SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)
 LOW_RANK = 16

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from gwkernels.constants import FRAME_WINDOW
 from gwkernels.engines import create_engine
 from gwkernels.engines.base import Engine
 from gwkernels.forecasting.inputs import (
@@ -21,7 +22,6 @@ from gwkernels.forecasting.inputs import (
     library,
 )
 from gwkernels.model.checkpoint import Checkpoint
-from gwkernels.model.config import FRAME_WINDOW
 
 if TYPE_CHECKING:
     from gwkernels.forecasting.completion.completer import Completion

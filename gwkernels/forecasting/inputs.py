@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gwkernels.model.config import FRAME_WINDOW, ModelConfig
+from gwkernels.constants import FRAME_WINDOW
+from gwkernels.model.config import ModelConfig
 
 UNFRAMED_AMPLITUDES = (1e-3, 10.0)
 """The span of max |h| that counts as r h / M. In the domain it lies between 0.01 and 0.3."""
@@ -40,7 +41,7 @@ def as_array(values: Any, name: str = "inspiral") -> Array:
             return (
                 values.numpy(force=True) if on_cpu else values.detach().resolve_conj().resolve_neg()
             )
-    elif np.ma.is_masked(values):
+    elif type(values) is not np.ndarray and np.ma.is_masked(values):  # np.ma is slow to import
         raise ValueError(f"{name} has masked samples")
     elif (values := np.asarray(values)).dtype.char in "fdFD":
         return values

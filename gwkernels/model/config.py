@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-HEAD_SIZE = 16
-NORM_EPS = 1e-5
-FRAME_WINDOW = 500
-"""The frame measures a waveform over this many final samples."""
+from gwkernels.constants import FRAME_WINDOW, HEAD_SIZE
 
 
 @dataclass(frozen=True)

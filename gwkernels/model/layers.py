@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gwkernels.model.config import HEAD_SIZE, NORM_EPS, ModelConfig
+from gwkernels.constants import HEAD_SIZE, NORM_EPS
+from gwkernels.model.config import ModelConfig
 from gwkernels.ops import Ops
 
 SINUSOID_BASE = 10000.0

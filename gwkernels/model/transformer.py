@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from gwkernels.model.config import HEAD_SIZE, ModelConfig
+from gwkernels.constants import HEAD_SIZE
+from gwkernels.model.config import ModelConfig
 from gwkernels.model.layers import (
     Cache,
     CrossAttention,

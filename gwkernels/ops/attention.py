@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.ops.dtypes import working_dtype
 
 INT32_LIMIT = 2**31

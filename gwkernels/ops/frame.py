@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gwkernels.model.config import FRAME_WINDOW
+from gwkernels.constants import FRAME_WINDOW
 
 ANCHOR_WINDOW = 32
 ANCHOR_TURN = 0.22

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.model.layers import SINUSOID_BASE, CrossAttention, SelfAttention
 from gwkernels.model.transformer import Transformer
 

@@ -10,9 +10,9 @@ import nvtx
 import torch
 from torch import Tensor, cuda
 
+from gwkernels.constants import FRAME_WINDOW, HEAD_SIZE, NORM_EPS
 from gwkernels.engines.base import Prediction
 from gwkernels.engines.cuda.weights import Weights
-from gwkernels.model.config import FRAME_WINDOW, HEAD_SIZE, NORM_EPS
 from gwkernels.native import load_extension
 from gwkernels.ops.frame import LINEAR_TOLERANCE, NULL_CROSS
 from gwkernels.ops.triton.attention import attend

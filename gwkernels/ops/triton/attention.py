@@ -21,7 +21,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 
 HEAD = tl.constexpr(HEAD_SIZE)
 EDGE = tl.constexpr(32)

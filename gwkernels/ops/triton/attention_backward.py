@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.ops.triton.attention import (
     EDGE,
     FUSION,

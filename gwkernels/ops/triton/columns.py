@@ -12,7 +12,7 @@ tuple of column indices describes the parts. Weights are dense (outputs, inputs)
 import triton
 import triton.language as tl
 
-from gwkernels.model.config import NORM_EPS
+from gwkernels.constants import NORM_EPS
 from gwkernels.ops.triton.attention import product
 
 EPS = tl.constexpr(NORM_EPS)

@@ -19,7 +19,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.model.config import HEAD_SIZE
+from gwkernels.constants import HEAD_SIZE
 from gwkernels.ops.triton import columns as tile
 from gwkernels.ops.triton.attention import FUSION, HEAD, product, softmax_step
 from gwkernels.ops.triton.encoder import SHAPES
