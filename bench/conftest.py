@@ -55,7 +55,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 def measure(benchmark):
     """Time `work`, which has been run and checked once, for about `seconds` and at least 3 times.
 
-    Rows of one `group` do the same job, and the one whose `by` is "gwkernels" is set beside the rest.
+    Rows of one `group` do the same job, and the one `by` "gwkernels" is set beside the rest.
     `bound` is the least time in seconds that the hardware allows.
     """
 

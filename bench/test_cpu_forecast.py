@@ -1,4 +1,4 @@
-"""Forecasting on the CPU beside the peers: the same weights, input and threads, strain to strain."""
+"""Forecasting on the CPU beside the peers: the same weights, input and threads."""
 
 import timeit
 from functools import cache
