@@ -1,0 +1,309 @@
+"""The `train` command: learning, resuming, stopping, refusing, and DDP."""
+
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from gwkernels.cli import execute
+from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.model.presets import PRESETS
+from gwkernels.training import recipe as recipes
+from gwkernels.training.loop import Trainer
+from gwkernels.training.optimizer import learning_rate, make_optimizers
+from gwkernels.training.task import ForecastTask
+from gwkernels.waveforms import shards
+from gwkernels.waveforms.examples import EXAMPLES
+
+RECIPE = """
+preset = "compact"
+steps = 30
+batch_size = 4
+checkpoint_every = 10
+precision = "float32"
+task = { noise = 0.1, shorten = 0.5, slack = 0.5 }
+optimizer = { warmup = 0, rate = 0.01 }
+augment = { distort = 0.5, shift = 0.5, drop_modes = 0.5 }
+validation = { every = 10, rows = 16 }
+data = { window = 16, focus = 0.5 }
+[model]
+width = 16
+heads = 1
+feed_forward = 16
+encoder_layers = 1
+decoder_layers = 1
+encoder_patch = 49
+"""
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder, binaries = tmp_path_factory.mktemp("inputs"), shards.read_shard(EXAMPLES)
+    (folder / "recipe.toml").write_text(RECIPE)
+    (folder / "train").mkdir()
+    for first in (0, 8, 16):
+        shards.write_shard(folder / "train" / f"{first}.h5", binaries[first : first + 8], {})
+    shards.write_shard(folder / "validation.h5", binaries[24:], {})
+    return folder
+
+
+def arguments(inputs, output, *options):
+    paths = ["--data", inputs / "train", "--validation", inputs / "validation.h5"]
+    rest = ["--output", output, "--device", "cpu", "--json", *options]
+    return list(map(str, [inputs / "recipe.toml", *paths, *rest]))
+
+
+@pytest.fixture
+def train(inputs, tmp_path, capsys):
+    """Run the command in this process; return its status and its JSON or error."""
+
+    def train(*options):
+        capsys.readouterr()
+        status = execute("train", arguments(inputs, tmp_path / "run", *options))
+        out, err = capsys.readouterr()
+        return status, json.loads(out) if out else err
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def unbroken(inputs):
+    assert execute("train", arguments(inputs, inputs / "unbroken")) == 0
+    return inputs / "unbroken"
+
+
+def assert_resumes(train, tmp_path, unbroken, step):
+    assert torch.load(tmp_path / "run" / "state.pt")["step"] == step
+    assert train()[1]["ended"] == "finished"
+    ours, theirs = (Checkpoint.load(x / "model.safetensors") for x in (tmp_path / "run", unbroken))
+    torch.testing.assert_close(ours.weights, theirs.weights, atol=0, rtol=0)
+
+
+def at_step(monkeypatch, step, action):
+    """Run `action` once, just before the step."""
+    original, pending = Trainer.step, [action]
+
+    def patched(self):
+        if self.state.step == step and pending:
+            pending.pop()(self)
+        return original(self)
+
+    monkeypatch.setattr(Trainer, "step", patched)
+
+
+def test_a_run_learns_logs_and_records_its_provenance(unbroken):
+    logs = EventAccumulator(str(unbroken / "logs")).Reload()
+    losses = [event.value for event in logs.Scalars("train/loss")]
+    assert losses == sorted(losses, reverse=True)
+    assert [event.step for event in logs.Scalars("validation/mismatch_median")] == [10, 20, 30]
+    trained_on = Checkpoint.load(unbroken / "model.safetensors").trained_on
+    assert (trained_on["data"]["binaries"], trained_on["recipe"]["steps"]) == (24, 30)
+
+
+def test_sigkill_and_resume_give_the_weights_of_an_unbroken_run(train, inputs, tmp_path, unbroken):
+    script = f"""
+import signal, sys, torch
+from gwkernels.cli import execute
+from gwkernels.training.loop import Trainer
+torch.set_num_threads({torch.get_num_threads()})
+step = Trainer.step
+Trainer.step = lambda run: step(run) if run.state.step < 17 else signal.raise_signal(9)
+execute("train", sys.argv[1:])
+"""
+    killed = subprocess.run([sys.executable, "-c", script, *arguments(inputs, tmp_path / "run")])
+    assert killed.returncode == -signal.SIGKILL
+    assert_resumes(train, tmp_path, unbroken, 10)
+
+
+def test_sigterm_saves_the_step_it_arrives_in(train, tmp_path, unbroken, monkeypatch):
+    at_step(monkeypatch, 13, lambda _: signal.raise_signal(signal.SIGTERM))
+    status, report = train()
+    assert (status, report["ended"]) == (143, "SIGTERM")
+    assert_resumes(train, tmp_path, unbroken, 14)
+
+
+def test_a_time_budget_stops_with_a_model_and_resumes(train, tmp_path, unbroken, monkeypatch):
+    run = Trainer.run
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run", lambda self, minutes, *bar: run(self, minutes * 1e-9, *bar))
+        status, report = train("--minutes", 1)
+    assert (status, report["ended"]) == (0, "time budget")
+    assert Checkpoint.load(report["model"]).trained_on["step"] == 10
+    assert_resumes(train, tmp_path, unbroken, 10)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, unbroken, monkeypatch):
+    write = Path.write_bytes
+
+    def half(path, contents):
+        write(path, contents[: len(contents) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        at_step(patch, 15, lambda _: patch.setattr(Path, "write_bytes", half))
+        status, message = train()
+    assert status == 1
+    assert "No space left on device. Any earlier checkpoint is intact" in message
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+        "logs",
+        "model.safetensors",
+        "state.pt",
+    }
+    assert_resumes(train, tmp_path, unbroken, 10)
+
+
+@pytest.mark.parametrize(("step", "saved"), [(0, 0), (19, 10)])
+def test_a_nan_loss_leaves_the_last_checkpoint(train, tmp_path, unbroken, monkeypatch, step, saved):
+    at_step(monkeypatch, step, lambda run: run.state.model.head.bias.data.fill_(torch.nan))
+    status, message = train()
+    assert status == 1
+    assert "the loss became NaN" in message
+    assert_resumes(train, tmp_path, unbroken, saved)
+
+
+def test_early_stopping_keeps_the_best_weights(train, monkeypatch):
+    errors = iter([0.5, 0.2, 0.3, 0.4, 0.1])
+    monkeypatch.setattr(
+        ForecastTask, "validate", lambda *_: {"error": torch.tensor([next(errors)])}
+    )
+    _, report = train("--set", "validation = { every = 2, stop_after = 2 }")
+    assert (report["ended"], report["step"]) == ("early stop", 8)
+    assert Checkpoint.load(report["model"]).trained_on["step"] == 4
+
+
+def test_a_run_starts_from_existing_weights(train, unbroken):
+    start = unbroken / "model.safetensors"
+    _, report = train("--init", start, "--set", "steps=2", "--set", "optimizer.rate=1e-9")
+    before, after = Checkpoint.load(start), Checkpoint.load(report["model"])
+    torch.testing.assert_close(after.weights, before.weights)
+    assert after.trained_on["started_from"] == before.trained_on
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("stepz=3", "stepz: unknown key"),
+        ("optimizer.rat=1", "optimizer.rat: unknown key"),
+        ("model.widht=32", "model.widht: unknown key"),
+        ("task.nois=0.1", "task.nois: unknown key"),
+        ("preset='compakt'", "preset 'compakt'"),
+        ("optimizer.rate=-1", "optimizer.rate: Input should be greater than 0"),
+        ("model.width=20", "width must be a multiple of 16"),
+        ("steps", "not valid TOML"),
+        ("data.modes=[[7,7]]", "has no mode (7, 7)"),
+        ("model.input_length=4900", "is on another grid: it covers -5400..150 M"),
+    ],
+)
+def test_a_bad_recipe_is_refused_by_name(train, tmp_path, change, cause):
+    status, message = train("--set", change)
+    assert status == 1
+    assert cause in message
+    assert not (tmp_path / "run").exists()
+
+
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:-1000])
+
+
+def stretch(path):
+    shard = shards.read_shard(path)
+    shards.write_shard(path, replace(shard, times=2 * shard.times), {})
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"), [(cut_off, "is cut off"), (stretch, "has another time grid")]
+)
+def test_a_bad_shard_is_refused_by_name(train, inputs, tmp_path, damage, cause):
+    data = shutil.copytree(inputs / "train", tmp_path / "data")
+    damage(data / "8.h5")
+    status, message = train("--data", data)
+    assert status == 1
+    assert f"8.h5 {cause}" in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_projected_strain_on_another_grid_is_refused_by_name(train, tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["data"] = np.zeros((2, 5065), complex)
+    with pytest.warns(UserWarning, match="do not apply"):
+        assert "other.h5 is on another grid" in train("--data", tmp_path / "other.h5")[1]
+
+
+def test_other_runs_and_weights_are_refused(train, tmp_path, unbroken):
+    assert "does not fit the recipe's model" in train("--init", "quadrupole")[1]
+    shutil.copytree(unbroken, tmp_path / "run")
+    assert "another recipe.optimizer.rate" in train("--set", "optimizer.rate=0.5")[1]
+    cut_off(tmp_path / "run" / "state.pt")
+    assert "state.pt is cut off" in train()[1]
+    (tmp_path / "run" / "state.pt").unlink()
+    assert "holds a model but no run" in train()[1]
+
+
+@pytest.mark.parametrize("path", sorted(recipes.SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
+def test_every_shipped_recipe_runs(inputs, tmp_path, path):
+    small = ["steps=2", "batch_size=1", "compile=false", "validation.rows=1"]
+    short = ["model.input_length=980", "model.min_input_length=750"]
+    options = [word for change in small + short for word in ("--set", change)]
+    assert execute("train", [path.stem, *arguments(inputs, tmp_path, *options)[1:]]) == 0
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_shipped_weights_come_from_the_shipped_recipes(preset):
+    checkpoint = Checkpoint.load(preset)
+    assert checkpoint.config == PRESETS[preset]
+    shipped = [recipes.load_recipe(str(path)) for path in recipes.SHIPPED.glob(f"{preset}*.toml")]
+    stage, stages = checkpoint.trained_on, 0
+    while stage:
+        assert recipes.Recipe.model_validate(stage["recipe"]) in shipped
+        assert (stage["step"], stage["data"]["source"]) == (stage["recipe"]["steps"], "seobnrv5hm")
+        stage, stages = stage["started_from"], stages + 1
+    assert stages == len(shipped)
+
+
+def test_the_rate_halves_on_each_plateau():
+    options = recipes.Optimizer(rate=1, warmup=0, schedule="plateau", patience=1)
+    errors = [3, 2, 2, 2, 1, 5, 5]
+    rates = [learning_rate(options, 9, 99, errors[:seen]) for seen in range(1, 8)]
+    assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
+
+
+def test_soap_beats_adam_on_an_ill_conditioned_fit():
+    def final_loss(name):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(16, 8))
+        mixing = torch.logspace(0, -2, 16)[:, None] * torch.linalg.qr(torch.randn(16, 16))[0]
+        truth, options = torch.randn(16, 8), recipes.Optimizer(name=name, rate=0.1, warmup=0)
+        optimizers = make_optimizers(model, options)
+        for step in range(200):
+            rows = torch.randn(64, 16) @ mixing
+            loss = (model(rows) - rows @ truth).square().mean()
+            loss.backward()
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate(options, step, 200, [])
+                optimizer.step()
+                optimizer.zero_grad()
+        return loss.item()
+
+    assert final_loss("soap") < final_loss("adam") / 10
+
+
+def test_two_ranks_give_the_gradients_of_one_and_train_together(inputs, tmp_path):
+    worker = Path(__file__).with_name("ddp_worker.py")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    job = subprocess.run(
+        [*torchrun, worker, *arguments(inputs, tmp_path)], capture_output=True, text=True
+    )
+    assert job.returncode == 0, job.stderr
+    assert json.loads(job.stdout)["ended"] == "finished"  # one report, from the first rank
+    assert job.stderr.count("gradients agree") == 2
