@@ -88,6 +88,7 @@ class Stock(Peer):
         self.dtype, self.attend, self.compiled = dtype, attend, compiled
         self.positions = torch.arange(self.config.decoder_tokens, device=device)[:, None]
         if compiled:
+            torch._dynamo.config.recompile_limit = 64  # past the limit, code runs eagerly
             self.prefill = torch.compile(self.prefill, dynamic=False)
             self.step = torch.compile(self.step, dynamic=False)
 

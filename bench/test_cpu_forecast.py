@@ -23,7 +23,6 @@ CASES = [
     *(pytest.param(model, 256, marks=slow) for model in ("higher-modes", "quadrupole")),
 ]
 checkpoint = cache(Checkpoint.load)
-torch._dynamo.config.recompile_limit = 64  # past the limit, a compiled peer would run eagerly
 
 
 def inspirals(batch):

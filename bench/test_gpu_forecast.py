@@ -26,12 +26,6 @@ PRECISIONS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _recompile_freely():
-    with torch._dynamo.config.patch(recompile_limit=64):
-        yield
-
-
 @cache
 def inspirals(model, batch):
     length = rig.checkpoint(model).config.input_length
