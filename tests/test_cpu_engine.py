@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from models import noise, on_cpu, random_checkpoint, relative_error
 
-from gwkernels import native
+from gwkernels import Forecaster, native
 from gwkernels.native import EngineError, load_extension
+from gwkernels.waveforms import grid
+from gwkernels.waveforms.examples import example_waveforms
 
 TOLERANCE = {"float32": 2e-5, "mixed": 3e-3}
 LONG = {"encoder_patch": 1, "decoder_patch": 1, "embedding": "sinusoid", "input_length": 523}
@@ -152,15 +154,20 @@ def test_one_forecaster_serves_several_threads():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("shape", [{}, {"channels": 1, "edge_on_branch": False}, {"frame": False}])
-def test_a_used_forecaster_works_in_a_forked_worker(threads, shape):
+@pytest.mark.parametrize("model", ["compact", "higher-modes"])
+def test_a_forked_worker_loads_forecasts_and_scores(threads, model):
     threads(2)
     torch.ones(1 << 20).sin()  # starts torch's own pool, which does not survive a fork
-    forecaster, strain = on_cpu(random_checkpoint(**shape)), noise(200, 600)
-    expected = forecaster(strain)
-    worker = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(forecaster(strain), expected), daemon=True
-    )
+    forecaster, strain = Forecaster.load(model, "cpu"), example_waveforms(4)
+    expected = forecaster(strain[:, :2450])
+
+    def work():
+        own = Forecaster.load(model, "cpu")
+        assert (own.complete(grid.TIMES, strain, strict=False).mismatch < 0.2).all()
+        torch.set_num_threads(2)
+        np.testing.assert_array_equal(forecaster(strain[:, :2450]), expected)
+
+    worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
     worker.start()
     worker.join(60)
     assert worker.exitcode == 0

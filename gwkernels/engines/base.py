@@ -19,10 +19,14 @@ class Engine(Protocol):
     backend: str
     precision: str
     device: torch.device
-    description: str
-    """What runs, for people: the backend, the hardware and the precision."""
-    rows_per_call: int
-    """A batch size that keeps the engine busy, for callers that show progress."""
+
+    @property
+    def description(self) -> str:
+        """What runs, for people: the backend, the hardware and the precision."""
+
+    @property
+    def rows_per_call(self) -> int:
+        """A batch size that keeps the engine busy, for callers that show progress."""
 
     def __call__(self, inspiral: Tensor, known: Tensor, steps: int) -> Prediction:
         """Forecast `steps` samples, at most the config's horizon, onto the input's device.

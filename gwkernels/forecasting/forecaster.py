@@ -31,6 +31,9 @@ NULL_POLARISATION = 1e-6
 SPLIT_ROWS = 1024
 """Rows split into polarisations at a time, which bounds the copy."""
 
+# torch's thread pool does not survive a fork, and would hang. A DataLoader does this too.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
 
 class Forecaster:
     """Forecasts the merger and ringdown. One instance may be called from several threads."""
@@ -67,7 +70,7 @@ class Forecaster:
         return self.engine.device
 
     @overload
-    def __call__(self, inspiral: Tensor, known: Tensor | None = None) -> Tensor: ...  # type: ignore[overload-overlap]
+    def __call__(self, inspiral: Tensor, known: Tensor | None = None) -> Tensor: ...
     @overload
     def __call__(self, inspiral: ArrayLike, known: ArrayLike | None = None) -> NDArray[Any]: ...
 

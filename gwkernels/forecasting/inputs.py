@@ -1,7 +1,7 @@
 """Turning what users pass into rows for an engine, and saying what is wrong with it.
 
-Data on the CPU is handled as NumPy arrays: that is quicker for one waveform, and keeps clear of
-torch's thread pool, which hangs in a forked worker. Data on a GPU stays a tensor.
+Data on the CPU is handled as NumPy arrays: that is quicker for one waveform, and leaves no torch
+threads spinning beside the engine's. Data on a GPU stays a tensor.
 """
 
 import math

@@ -54,7 +54,8 @@ def read_lightning(path: Path) -> dict[str, Tensor]:
             raise ValueError(f"it is not a checkpoint of the 2025 paper's model: no model.{name}")
         return found
 
-    weights, inner = {}, PUBLISHED_CONFIG.inner
+    weights: dict[str, Tensor] = {}
+    inner = PUBLISHED_CONFIG.inner
     for kind in ("weight", "bias"):
         weights |= {f"{ours}.{kind}": take(theirs + kind) for ours, theirs in _MODULES.items()}
         cross = take(f"decoder.attention_2.in_proj_{kind}")
