@@ -1,17 +1,19 @@
 """What feeding the loop costs: generation over the bare source, loading within a step, memory."""
 
-import subprocess
-import sys
 import time
+import tracemalloc
 from itertools import count
 
+import numpy as np
 import pytest
 import torch
 
 from gwkernels.cli import execute
+from gwkernels.training.datasets import open_dataset
 from gwkernels.training.distributed import World
 from gwkernels.training.loop import Trainer
-from gwkernels.training.recipe import load_recipe
+from gwkernels.training.projection import Projector
+from gwkernels.training.recipe import Augment, Data, load_recipe
 from gwkernels.waveforms import sampling, shards
 from gwkernels.waveforms.binaries import DEFAULT_START
 from gwkernels.waveforms.examples import EXAMPLES
@@ -106,29 +108,22 @@ def copies(folder, files):
     return folder
 
 
-READ_A_PASS = """
-import resource, sys
-import numpy as np, torch
-from gwkernels.training.datasets import open_dataset
-from gwkernels.training.projection import Projector
-from gwkernels.training.recipe import Augment, Data
-
-projector = Projector(Data(window=1024), Augment(), torch.device("cpu"))
-for path in sys.argv[1:]:
+def peak_memory(path):
+    """The most that Python and NumPy, which hold the windows, allocate during two passes."""
+    tracemalloc.start()
+    projector = Projector(Data(window=1024), Augment(), torch.device("cpu"))
     data = open_dataset(path, np.zeros(1), projector)
-    # One step from each window of two passes.
-    for step in range(0, 2 * data.uses * data.provenance["binaries"] // 128, 64):
+    for step in range(0, 2 * data.uses * data.provenance["binaries"] // 128, 64):  # one a window
         data.draw(step, 128, np.random.default_rng(step))
-    del data
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
-"""
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def test_memory(benchmark, tmp_path):
-    folders = [copies(tmp_path / str(files), files) for files in (64, 640)]
-    command = [sys.executable, "-c", READ_A_PASS, *folders]
-    output = benchmark.pedantic(subprocess.check_output, (command,), rounds=1)
-    small, large = map(int, output.split())
-    benchmark.group = "memory: training data, from 2,048 to 20,480 binaries (39 to 390 MB)"
+    few, many = (copies(tmp_path / str(files), files) for files in (64, 640))
+    small, large = peak_memory(few), benchmark.pedantic(peak_memory, (many,), rounds=1)
+    benchmark.group = "memory: training data in windows of 1,024, from 2,048 to 20,480 binaries"
     benchmark.extra_info.update(peak_bytes=large, growth_bytes=large - small)
+    assert small > 1024 * EXAMPLES.stat().st_size / 40  # the window itself is counted
     assert large < MEMORY_GROWTH * small

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -135,12 +135,12 @@ def dataset_files(dataset: str | os.PathLike[str]) -> list[Path]:
 
 def read_headers(dataset: str | os.PathLike[str]) -> list[Header]:
     """Check that a dataset's shards are whole and agree on their time axis and modes."""
-    first, *others = headers = [read_header(path) for path in dataset_files(dataset)]
-    for header in others:
-        if header.labels != first.labels or not np.array_equal(header.times, first.times):
-            raise ValueError(
-                f"{header.path} has another time grid or other modes than {first.path}"
-            )
+    first, *others = dataset_files(dataset)
+    headers = [base := read_header(first)]
+    for header in map(read_header, others):
+        if header.labels != base.labels or not np.array_equal(header.times, base.times):
+            raise ValueError(f"{header.path} has another time grid or other modes than {first}")
+        headers.append(replace(header, times=base.times, labels=base.labels))  # held only once
     if not any(header.count for header in headers):
         raise ValueError(f"{dataset} holds no binaries")
     return headers
