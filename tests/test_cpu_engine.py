@@ -115,6 +115,24 @@ def test_integer_sums_do_not_overflow_when_every_term_is_largest(build, sign):
     assert relative_error(run(checkpoint, "native", "mixed", strain).pooled, expected) < 1e-3
 
 
+@pytest.mark.parametrize("depth", [8, 10, 12, 14, 16])
+def test_a_faint_background_beside_one_sharp_key_loses_no_more_than_the_bound(build, depth):
+    """Each query sees key 0, of value 0, and 2047 keys of value 1 that are e^depth fainter."""
+    checkpoint = random_checkpoint(encoder_patch=1, input_length=2048, horizon=1)
+    weights, inner = checkpoint.weights, checkpoint.config.inner
+    weights["encoder_embedding.weight"].zero_()
+    weights["encoder_embedding.table"][:, 0] = (torch.arange(2048) > 0).float()
+    qkv = weights["encoder.0.self_attention.qkv.weight"].zero_()
+    qkv[inner : 2 * inner, 0], qkv[2 * inner :, 0] = -depth / 4, 1
+    weights["encoder.0.self_attention.qkv.bias"].zero_()[:inner] = 1
+    strain = noise(1, 2048)
+    expected = run(checkpoint, "reference", "float64", strain).pooled
+    error = relative_error(run(checkpoint, "native", "mixed", strain).pooled, expected)
+    # Rounding and skipping may each lose 2^-9 of the softmax.
+    weights["encoder.0.self_attention.qkv.bias"][2 * inner :] = -(2**-8)
+    assert error < relative_error(run(checkpoint, "reference", "float64", strain).pooled, expected)
+
+
 def test_golden_values(build, golden, golden_checkpoint):
     assert golden["edge_on"].any()
     assert not golden["edge_on"].all()

@@ -19,9 +19,9 @@
 
 namespace gwk::GWK_ISA {
 
-// Mixed skips a block in which no key has this share of the softmax so far. That loses less than
-// rounding the weights does.
-constexpr float kNegligible = 0x1p-20f;
+// Mixed skips blocks for as long as they could not together hold this share of a softmax, even if
+// every key had its block's top score. Rounding one block's weights can lose as much.
+constexpr float kNegligible = 0x1p-9f;
 constexpr int kTileColumns = kRegisters / 2;  // of V, in one register tile
 
 // The softmax of kQueries queries over the blocks of keys seen so far.
@@ -48,7 +48,12 @@ class RunningSoftmax {
       const Floats shrink = exp2<5>(-abs(block_top - top_[v]));
       const Ints higher = block_top > top_[v];
       const Floats keep = higher ? shrink : splat(1.0f), gain = higher ? splat(1.0f) : shrink;
-      if (P::kScaled && all(gain * kFixedOne < sum_[v] * kNegligible)) continue;
+      const Floats skipped = skipped_[v] + gain * float(keys * kFixedOne);
+      if (P::kScaled && all((skipped < sum_[v] * kNegligible) & ~higher)) {
+        skipped_[v] = skipped;
+        continue;
+      }
+      skipped_[v] *= keep;
       top_[v] = max(top_[v], block_top);
 
       const auto mix = [&](int first, auto weight) GWK_LAMBDA {
@@ -187,6 +192,7 @@ class RunningSoftmax {
   const Word* queries_;
   float query_scale_;
   Floats top_[kQueryVectors], sum_[kQueryVectors] = {}, mixed_[kHeadSize][kQueryVectors] = {};
+  Floats skipped_[kQueryVectors] = {};  // at most what the skipped blocks would have added to sum_
   Words scores_[kQueryVectors][kBlock + 4];
 };
 
