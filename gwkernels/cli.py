@@ -14,6 +14,10 @@ from gwkernels.native import EngineError
 COMMANDS = ("forecast", "generate", "train", "evaluate", "explain")
 INTERRUPTED = 130
 
+# NumPy's BLAS threads otherwise spin for 0.1 s after each product, on the cores that the engine
+# needs next. This is read when NumPy is imported, so a command imports this module first.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 
 class Report(NamedTuple):
     """A command's result: `data` is printed under --json, and `text` otherwise."""
