@@ -24,6 +24,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--avx2"):
         os.environ.update(AVX2_ONLY)  # before anything imports torch
+        # Inductor's cache mixes in code for other vector widths, which gives wrong results.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(config.rootpath / "build" / "inductor-avx2")
 
 
 def pytest_runtest_setup(item):

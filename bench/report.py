@@ -35,6 +35,19 @@ def table(title, header, rows):
     return f"### {title}\n\n{text}\n" if rows else ""
 
 
+def by_machine(runs):
+    """Join runs of one machine and setting. A later run's groups replace an earlier one's."""
+    joined = {}
+    for run in runs:
+        machine = run["machine_info"]
+        key = machine["gpu"], machine["cpu"]["brand_raw"], machine["held_to_avx2"]
+        fresh = {row["group"] for row in run["benchmarks"]}
+        earlier = joined[key]["benchmarks"] if key in joined else []
+        kept = [row for row in earlier if row["group"] not in fresh]
+        joined[key] = run | {"benchmarks": run["benchmarks"] + kept}
+    return list(joined.values())
+
+
 def groups_of(run):
     """{group: {who: row}}"""
     groups = defaultdict(dict)
@@ -96,7 +109,7 @@ def plot(run, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="files from --benchmark-json")
-    runs = [json.loads(path.read_text()) for path in parser.parse_args().results]
+    runs = by_machine(json.loads(path.read_text()) for path in parser.parse_args().results)
     page = DOCS / "performance.md"
     prose = page.read_text().partition(MARKER)[0]
     page.write_text("\n".join([prose + MARKER + "\n", *map(section, runs)]))

@@ -12,18 +12,19 @@ from gwkernels.waveforms.examples import EXAMPLES
 TRAINING = "--data {examples} --validation {examples} --output {out}"
 MEMORY_LIMIT = 1e9
 MEMORY_SCRIPT = """
-import resource, sys, numpy as np, gwkernels
+import re, sys, numpy as np, gwkernels
 from gwkernels.waveforms.examples import example_waveforms
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def size(field):  # getrusage's peak would be inherited from the parent
+    return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 model, batch, calls = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 load, rows = gwkernels.Forecaster.load, np.resize(example_waveforms(32), (batch, 2565))[:, :2450]
-before = peak()
+before = size("VmRSS")
 forecaster = load(model, "cpu")
 forecast = forecaster(rows)
-first = peak()
+first = size("VmHWM")
 for _ in range(calls - 1):
     forecaster(rows)
-print(first - before - forecast.nbytes, peak() - first)
+print(first - before - forecast.nbytes, size("VmHWM") - first)
 """
 
 
@@ -71,9 +72,9 @@ def test_command(measure, tmp_path, command, prints):
 )
 def test_memory(benchmark, model, batch, calls):
     """The peak beyond the imports, input and output, and its growth after the first call."""
+    benchmark.group = f"memory: {model}, batch {batch}" + f", {calls} calls" * (calls > 1)
     arguments = ("-c", MEMORY_SCRIPT, model, str(batch), str(calls))
     extra, growth = map(int, benchmark.pedantic(python, arguments).stdout.split())
-    benchmark.group = f"memory: {model}, batch {batch}" + f", {calls} calls" * (calls > 1)
     benchmark.extra_info.update(peak_bytes=extra, growth_bytes=growth)
-    assert extra < MEMORY_LIMIT
+    assert 0 < extra < MEMORY_LIMIT
     assert growth < MEMORY_LIMIT / 500

@@ -81,9 +81,10 @@ def fastest(peer, model, batch):
     rows, timed = inspirals(batch), []
     for name, candidate in candidates(peer, model, batch):
         if is_right(model, candidate(rows)):
-            repeats = 5 if batch == 1 or model == "compact" else 1
+            repeats = 5 if batch == 1 or model == "compact" else 2
             times = timeit.repeat(lambda: candidate(rows), number=1, repeat=repeats)  # noqa: B023
             timed.append((min(times), name, candidate))
+    assert timed, f"no setting of {peer} gives the right forecast"
     return min(timed)[1:]
 
 
@@ -91,7 +92,9 @@ def fastest(peer, model, batch):
     "by", ["gwkernels", "ONNX Runtime", "PyTorch eager", "PyTorch compiled", "the papers' loop"]
 )
 @pytest.mark.parametrize(("model", "batch"), CASES)
-def test_forecast(measure, model, batch, by):
+def test_forecast(measure, pytestconfig, model, batch, by):
+    if by == "ONNX Runtime" and pytestconfig.getoption("--avx2"):
+        pytest.skip("ONNX Runtime cannot be held to AVX2")
     extra = {}
     if by == "gwkernels":
         run = Forecaster.load(model, "cpu")

@@ -122,8 +122,8 @@ def peak_memory(path):
 
 def test_memory(benchmark, tmp_path):
     few, many = (copies(tmp_path / str(files), files) for files in (64, 640))
-    small, large = peak_memory(few), benchmark.pedantic(peak_memory, (many,), rounds=1)
     benchmark.group = "memory: training data in windows of 1,024, from 2,048 to 20,480 binaries"
+    small, large = peak_memory(few), benchmark.pedantic(peak_memory, (many,), rounds=1)
     benchmark.extra_info.update(peak_bytes=large, growth_bytes=large - small)
     assert small > 1024 * EXAMPLES.stat().st_size / 40  # the window itself is counted
     assert large < MEMORY_GROWTH * small
