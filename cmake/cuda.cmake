@@ -9,6 +9,7 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
   return()
 endif()
 
-add_extension(_gwkernels_cuda cuda csrc/cuda/decoder.cu csrc/cuda/frame.cu)
+file(GLOB kernels csrc/cuda/*.cu)
+add_extension(_gwkernels_cuda cuda ${kernels})
 target_compile_options(_gwkernels_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>")

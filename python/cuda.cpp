@@ -41,13 +41,26 @@ bool dense_from(const Array& array, std::size_t first_axis) {
 // Named arrays on one device. Those that are handed out stay alive as long as this does.
 class Arrays {
  public:
-  explicit Arrays(nb::dict named) : named_(std::move(named)) {}
+  // `rows_of` has as many rows as a launch may take.
+  explicit Arrays(nb::dict named, const std::string& rows_of = "trail")
+      : named_(std::move(named)), held_{find(rows_of)} {}
 
   bool has(const std::string& name) const { return named_.contains(name.c_str()); }
-  int length(const std::string& name) const { return find(name).shape(0); }
+  int capacity() const { return held_.front().shape(0); }
   int device() const { return held_.front().device_id(); }
 
-  void* get(const std::string& name, Dtype dtype, const Shape& shape) {
+  int size(const std::string& name, std::size_t axis) const {
+    require(axis < find(name).ndim(), name + " has too few axes");
+    return find(name).shape(axis);
+  }
+
+  // Gets ready for a launch.
+  void select(int rows) const {
+    require(0 < rows && rows <= capacity(), "rows must fit the buffers");
+    select_device(device());
+  }
+
+  const Array& view(const std::string& name, Dtype dtype, const Shape& shape, int first_dense) {
     const Array& array = held_.emplace_back(find(name));
     std::string expected;
     for (const auto size : shape) expected += (expected.empty() ? "" : ", ") + std::to_string(size);
@@ -55,9 +68,14 @@ class Arrays {
             name + " must have shape (" + expected + ")");
     require(array.dtype() == dtype, name + " has the wrong dtype");
     require(array.device_id() == device(), name + " is on another device");
-    require(dense_from(array, 0) && std::uintptr_t(array.data()) % kAlignment == 0,
-            name + " must be contiguous and aligned");
-    return array.data();
+    require(dense_from(array, first_dense), name + " must be contiguous");
+    return array;
+  }
+
+  void* get(const std::string& name, Dtype dtype, const Shape& shape) {
+    void* data = view(name, dtype, shape, 0).data();
+    require(std::uintptr_t(data) % kAlignment == 0, name + " must be aligned");
+    return data;
   }
 
   template <class T = float>
@@ -79,11 +97,23 @@ class Arrays {
 
 int field(nb::handle config, const char* name) { return nb::cast<int>(config.attr(name)); }
 
+Plan* plans_of(Arrays& arrays) {
+  if (!arrays.has("plans")) return nullptr;
+  return reinterpret_cast<Plan*>(arrays.get<std::uint8_t>("plans", {arrays.capacity()}));
+}
+
+Job start(const Arrays& arrays, int tokens, Job job) {
+  require(0 <= job.known && job.known < job.steps && job.steps <= tokens,
+          "steps must fit the horizon");
+  arrays.select(job.rows);
+  return job;
+}
+
 class BoundFraming {
  public:
   BoundFraming(nb::handle config, nb::dict arrays, int window, double linear_tolerance,
                double null_cross)
-      : arrays_(std::move(arrays)), capacity_(arrays_.length("trail")) {
+      : arrays_(std::move(arrays)), capacity_(arrays_.capacity()) {
     f_.enabled = nb::cast<bool>(config.attr("frame"));
     f_.channels = field(config, "channels");
     f_.input_length = field(config, "input_length");
@@ -142,7 +172,7 @@ class BoundFraming {
 class BoundDecoder {
  public:
   BoundDecoder(nb::handle config, nb::dict arrays, bool mixed, float norm_eps)
-      : arrays_(std::move(arrays)), capacity_(arrays_.length("trail")) {
+      : arrays_(std::move(arrays)), capacity_(arrays_.capacity()) {
     d_.mixed = mixed;
     d_.width = field(config, "width");
     d_.heads = field(config, "heads");
@@ -161,26 +191,12 @@ class BoundDecoder {
   }
 
   void decode(int rows, int rows_per_block, int known, int steps, Stream stream) const {
-    require(d_.memory_cache, "decode needs memory_cache");
-    gwk::cuda::decode(d_, start(rows, rows_per_block, known, steps), stream);
-  }
-
-  void advance(int rows, int rows_per_block, int known, int steps, int stage, int splits,
-               Stream stream) const {
-    require(splits > 0 && std::int64_t(rows) * splits <= shares_, "too many splits for partials");
-    require(0 <= stage && stage <= steps * d_.layer_count, "no such stage");
-    gwk::cuda::advance(d_, start(rows, rows_per_block, known, steps), stage, splits, stream);
+    require(0 < rows_per_block && rows_per_block <= (d_.plans ? 1 : kBlockRows),
+            "rows_per_block must fit a tile, and be 1 with plans");
+    gwk::cuda::decode(d_, start(arrays_, d_.tokens, {rows, known, steps}), rows_per_block, stream);
   }
 
  private:
-  Job start(int rows, int rows_per_block, int known, int steps) const {
-    require(0 < rows && rows <= capacity_, "rows must fit the buffers");
-    require(0 < rows_per_block && rows_per_block <= kBlockRows, "rows_per_block must fit a tile");
-    require(0 <= known && known < steps && steps <= d_.tokens, "steps must fit the horizon");
-    select_device(arrays_.device());
-    return {rows, rows_per_block, known, steps};
-  }
-
   void bind_weights() {
     const int width = d_.width, inner = d_.heads * kHeadSize, hidden = d_.hidden;
     d_.embedding = patch_map("decoder_embedding", width);
@@ -218,15 +234,8 @@ class BoundDecoder {
     d_.edge_on = arrays_.get<std::uint8_t>("edge_on", {capacity_});
     d_.trail = arrays_.get("trail", {capacity_, (d_.tokens + 1) * patch, channels});
     d_.own_cache = cache("own_cache", d_.tokens);
-    if (arrays_.has("memory_cache")) {
-      d_.memory_cache = cache("memory_cache", d_.memory_tokens);
-      return;
-    }
-    shares_ = arrays_.length("partials");
-    d_.residual = arrays_.get("residual", {capacity_, d_.width});
-    d_.query = arrays_.get("query", {capacity_, inner});
-    d_.partials = arrays_.get("partials", {shares_, inner});
-    d_.log_sums = arrays_.get("log_sums", {shares_, d_.heads});
+    d_.memory_cache = cache("memory_cache", d_.memory_tokens);
+    d_.plans = plans_of(arrays_);
   }
 
   Linear linear(const std::string& name, int inputs, int outputs) {
@@ -247,8 +256,95 @@ class BoundDecoder {
   }
 
   Arrays arrays_;
-  int capacity_, shares_ = 0;
+  int capacity_;
   Decoder d_{};
+};
+
+class BoundSweeps {
+ public:
+  BoundSweeps(nb::handle config, nb::dict arrays, float tolerance, float close)
+      : arrays_(std::move(arrays)) {
+    const int capacity = arrays_.capacity(), channels = field(config, "channels");
+    const int patch = field(config, "decoder_patch");
+    s_.tokens = field(config, "decoder_tokens");
+    s_.patch_size = patch * channels;
+    s_.tolerance = tolerance;
+    s_.close = close;
+    require(4 * s_.patch_size <= kProposal, "a token has too many samples for sweeps");
+    if (nb::cast<bool>(config.attr("edge_on_branch"))) {
+      s_.edge_on = arrays_.get<std::uint8_t>("edge_on", {capacity});
+    }
+    s_.proposals = arrays_.get("proposals", {capacity, s_.tokens, kProposal});
+    s_.trail = arrays_.get("trail", {capacity, (s_.tokens + 1) * patch, channels});
+    s_.plans = plans_of(arrays_);
+    require(s_.plans, "sweeps need plans");
+  }
+
+  void begin(int rows, int known, int steps, Stream stream) const {
+    begin_sweeps(s_, start(arrays_, s_.tokens, {rows, known, steps}), stream);
+  }
+
+  void end(int rows, int known, int steps, bool refresh, Stream stream) const {
+    end_sweep(s_, start(arrays_, s_.tokens, {rows, known, steps}), refresh, stream);
+  }
+
+ private:
+  Arrays arrays_;
+  Sweeps s_{};
+};
+
+// The arrays are named as the fields of `Attention`.
+class BoundAttention {
+ public:
+  BoundAttention(nb::dict arrays, bool causal, int far_keys) : arrays_(std::move(arrays), "out") {
+    const int rows = arrays_.capacity();
+    a_.queries = arrays_.size("out", 1);
+    a_.heads = arrays_.size("out", 2);
+    a_.keys = arrays_.size("key", 1);
+    a_.causal = causal;
+    a_.far_keys = far_keys;
+    const Shape result{rows, a_.queries, a_.heads, kHeadSize};
+    a_.out = static_cast<__half*>(arrays_.get("out", kHalf, result));
+    a_.query = tokens("query", a_.queries);
+    a_.key = tokens("key", a_.keys);
+    a_.value = tokens("value", a_.keys);
+    a_.plans = plans_of(arrays_);
+    if (arrays_.has("update")) {
+      a_.rank = arrays_.size("update", 0);
+      a_.update = arrays_.get("update", {a_.rank, 3, a_.heads, kHeadSize});
+      const Array& samples =
+          arrays_.view("samples", nb::dtype<float>(), {rows, a_.keys, a_.rank}, 1);
+      a_.samples = static_cast<const float*>(samples.data());
+      a_.sample_stride = samples.stride(0);
+    }
+    if (far_keys) {
+      a_.far_mean = static_cast<__half*>(arrays_.get("far_mean", kHalf, result));
+      a_.far_log_sum = arrays_.get("far_log_sum", {rows, a_.queries, a_.heads});
+    }
+    require(a_.rank <= kMaxRank, "the update's rank is too large");
+    require(0 <= far_keys && far_keys < a_.keys, "far_keys must leave a key");
+    require(!(causal || a_.rank) || (a_.queries == a_.keys && !far_keys),
+            "only self-attention can be causal or of low rank");
+  }
+
+  void run(int rows, Stream stream) const {
+    arrays_.select(rows);
+    attend(a_, rows, stream);
+  }
+
+ private:
+  Tokens tokens(const std::string& name, int count) {
+    constexpr int kPiece = 8;  // numbers in one load
+    const Array& x = arrays_.view(name, kHalf, {arrays_.capacity(), count, a_.heads, kHeadSize}, 2);
+    require(std::uintptr_t(x.data()) % kAlignment == 0 && x.stride(0) % kPiece == 0 &&
+                x.stride(1) % kPiece == 0,
+            name + " must be aligned");
+    require(count > 0 && count * x.stride(1) <= INT32_MAX, name + " has no tokens, or too many");
+    return {static_cast<const __half*>(x.data()), x.stride(0), int(x.stride(1))};
+  }
+
+  Arrays arrays_;
+  Attention a_{};
 };
 
 }  // namespace
@@ -271,7 +367,15 @@ NB_MODULE(_gwkernels_cuda, m) {
       .def(nb::init<nb::handle, nb::dict, bool, float>(), "config"_a, "arrays"_a, "mixed"_a,
            "norm_eps"_a)
       .def("decode", &BoundDecoder::decode, "rows"_a, "rows_per_block"_a, "known"_a, "steps"_a,
-           "stream"_a)
-      .def("advance", &BoundDecoder::advance, "rows"_a, "rows_per_block"_a, "known"_a, "steps"_a,
-           "stage"_a, "splits"_a, "stream"_a);
+           "stream"_a);
+
+  nb::class_<BoundSweeps>(m, "Sweeps")
+      .def(nb::init<nb::handle, nb::dict, float, float>(), "config"_a, "arrays"_a, "tolerance"_a,
+           "close"_a)
+      .def("begin", &BoundSweeps::begin, "rows"_a, "known"_a, "steps"_a, "stream"_a)
+      .def("end", &BoundSweeps::end, "rows"_a, "known"_a, "steps"_a, "refresh"_a, "stream"_a);
+
+  nb::class_<BoundAttention>(m, "Attention")
+      .def(nb::init<nb::dict, bool, int>(), "arrays"_a, "causal"_a = false, "far_keys"_a = 0)
+      .def("run", &BoundAttention::run, "rows"_a, "stream"_a);
 }

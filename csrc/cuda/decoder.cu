@@ -4,10 +4,8 @@
 // A block takes up to 16 waveforms, which are the rows of every matrix product. Their activations
 // stay in shared memory, the residual stream in float32. Blocks never talk to each other.
 //
-// Over a short memory, `decode_kernel` runs all steps in one launch. A small batch is then bound by
-// the latency of L2, a dozen times a layer, and a large one by reading the caches. Over a long
-// memory, cross-attention needs the whole card, so it is a kernel of its own, and `advance_kernel`
-// runs what lies between two of its launches.
+// One launch runs all steps. A small batch is bound by the latency of L2, a dozen times a layer,
+// and a large one by reading the caches.
 #include <algorithm>
 #include <type_traits>
 #include <utility>
@@ -53,19 +51,19 @@ Layout lay_out(const Decoder& d) {
 template <class T>
 class Block {
  public:
-  __device__ Block(const Decoder& decoder, const Layout& layout, const Job& job)
+  __device__ Block(const Decoder& decoder, const Layout& layout, const Job& job, int most_rows)
       : d(decoder),
         l(layout),
         job(job),
-        first_row(blockIdx.x * job.rows_per_block),
-        rows(min(job.rows_per_block, job.rows - first_row)) {
+        first_row(blockIdx.x * most_rows),
+        rows(min(most_rows, job.rows - first_row)) {
     if (d.branch_count == 1) return;
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) edge_on |= unsigned(d.edge_on[global(row)] != 0) << row;
   }
 
-  // From a layer's input to its cross-attention's query.
-  __device__ __forceinline__ void begin_layer(int step, int index) {
+  // The last layer ends with the next patch.
+  __device__ __forceinline__ void run_layer(int step, int index) {
     const Layer& layer = d.layers[index];
     const auto to_attention = [&](int row, int column, float x) {
       if (column < inner()) {
@@ -83,35 +81,10 @@ class Block {
     attend(own_cache(), d.tokens, step + 1, index);
     project_and_norm(layer.self_out, layer.self_norm);
     linear(normed(), layer.query, [&](int row, int column, float x) { query()[row][column] = x; });
-  }
-
-  __device__ __forceinline__ void attend_to_memory(int index) {
     attend(static_cast<const T*>(d.memory_cache), d.memory_tokens, d.memory_tokens, index);
-  }
-
-  // From cross-attention's output to the layer's, and after the last layer to the next patch.
-  __device__ __forceinline__ void end_layer(int step, int index) {
-    const Layer& layer = d.layers[index];
     project_and_norm(layer.cross_out, layer.cross_norm);
     feed_forward(layer);
     if (index == d.layer_count - 1 && step >= job.known) predict(step);
-  }
-
-  __device__ void suspend() {
-    each(d.width,
-         [&](int row, int i) { d.residual[global(row) * d.width + i] = residual()[row][i]; });
-    each(inner(), [&](int row, int i) { d.query[global(row) * inner() + i] = query()[row][i]; });
-    __syncthreads();
-  }
-
-  // Shares of the keys merge as keys do, with their log-sums for scores.
-  __device__ void resume(int splits) {
-    each(d.width,
-         [&](int row, int i) { residual()[row][i] = d.residual[global(row) * d.width + i]; });
-    mix(splits, [&](Softmax& softmax, int row, int head, int split) {
-      const std::int64_t at = (global(row) * splits + split) * d.heads + head;
-      softmax.add(d.log_sums[at], load_head(d.partials + at * kHeadSize));
-    });
   }
 
  private:
@@ -125,18 +98,9 @@ class Block {
     });
   }
 
+  // Over a cache's first `count` tokens, into `hidden`. The fewer the rows, the more lanes share
+  // one head's softmax.
   __device__ __forceinline__ void attend(const T* cache, int capacity, int count, int index) {
-    mix(count, [&](Softmax& softmax, int row, int head, int token) {
-      const T* entry = cached(cache, capacity, row, token, index) + head * kHeadSize;
-      const Head<T> key = load_head(entry), value = load_head(entry + inner());
-      softmax.add(dot(load_head(query()[row] + head * kHeadSize), key), value);
-    });
-  }
-
-  // A softmax over `count` items for each row and head, into `hidden`. The fewer the rows, the more
-  // lanes share one softmax.
-  template <class Add>
-  __device__ __forceinline__ void mix(int count, Add add) {
     const int pairs = rows * d.heads;
     int lanes = kWarp;
     while (lanes > 1 && (lanes * pairs > kThreads || lanes >= 2 * count)) lanes /= 2;
@@ -144,7 +108,11 @@ class Block {
       const int row = pair / d.heads, head = pair % d.heads;
       Softmax softmax;
 #pragma unroll 1
-      for (int item = lane; item < count; item += lanes) add(softmax, row, head, item);
+      for (int token = lane; token < count; token += lanes) {
+        const T* entry = cached(cache, capacity, row, token, index) + head * kHeadSize;
+        const Head<T> key = load_head(entry), value = load_head(entry + inner());
+        softmax.add(dot(load_head(query()[row] + head * kHeadSize), key), value);
+      }
       softmax.merge(lanes);
       if (writes) softmax.store(hidden()[row] + head * kHeadSize);
     });
@@ -271,63 +239,32 @@ class Block {
   unsigned edge_on = 0;  // a bit per row
 };
 
-// Registers per thread. Two blocks of `decode_kernel` share an SM, to hide each other's latency.
-// `advance_kernel` must find room on an SM that is busy encoding the next chunk.
+// Per thread. In half precision two blocks share an SM, to hide each other's latency.
 template <class T>
-constexpr int kDecodeRegisters = std::is_same_v<T, half> ? 80 : 128;
-template <class T>
-constexpr int kAdvanceRegisters = std::is_same_v<T, half> ? 96 : 128;
+constexpr int kRegisters = std::is_same_v<T, half> ? 80 : 128;
 
 template <class T>
-__global__ void __maxnreg__(kDecodeRegisters<T>)
+__global__ void __maxnreg__(kRegisters<T>)
     decode_kernel(const __grid_constant__ Decoder d, const __grid_constant__ Layout layout,
-                  const __grid_constant__ Job job) {
-  Block<T> block(d, layout, job);
+                  const __grid_constant__ Job job, const int rows_per_block) {
+  if (d.plans && d.plans[blockIdx.x] == kSettled) return;
+  Block<T> block(d, layout, job, rows_per_block);
   for (int step = 0; step < job.steps; ++step) {
-    for (int layer = 0; layer < d.layer_count; ++layer) {
-      block.begin_layer(step, layer);
-      block.attend_to_memory(layer);
-      block.end_layer(step, layer);
-    }
-  }
-}
-
-template <class T>
-__global__ void __maxnreg__(kAdvanceRegisters<T>)
-    advance_kernel(const __grid_constant__ Decoder d, const __grid_constant__ Layout layout,
-                   const __grid_constant__ Job job, const int stage, const int splits) {
-  Block<T> block(d, layout, job);
-  if (stage > 0) {
-    block.resume(splits);
-    block.end_layer((stage - 1) / d.layer_count, (stage - 1) % d.layer_count);
-  }
-  if (stage < job.steps * d.layer_count) {
-    block.begin_layer(stage / d.layer_count, stage % d.layer_count);
-    block.suspend();
+    for (int layer = 0; layer < d.layer_count; ++layer) block.run_layer(step, layer);
   }
 }
 
 Layout layout_of(const Decoder& d) { return d.mixed ? lay_out<half>(d) : lay_out<float>(d); }
-auto decode_of(const Decoder& d) { return d.mixed ? decode_kernel<half> : decode_kernel<float>; }
-auto advance_of(const Decoder& d) { return d.mixed ? advance_kernel<half> : advance_kernel<float>; }
+auto kernel_of(const Decoder& d) { return d.mixed ? decode_kernel<half> : decode_kernel<float>; }
 
 }  // namespace
 
-void prepare(const Decoder& d) {
-  opt_in(decode_of(d), layout_of(d).bytes);
-  opt_in(advance_of(d), layout_of(d).bytes);
-}
+void prepare(const Decoder& d) { opt_in(kernel_of(d), layout_of(d).bytes); }
 
-void decode(const Decoder& d, Job job, Stream stream) {
+void decode(const Decoder& d, Job job, int rows_per_block, Stream stream) {
   const Layout layout = layout_of(d);
-  launch(decode_of(d), ceil_div(job.rows, job.rows_per_block), kThreads, layout.bytes, stream, d,
-         layout, job);
-}
-
-void advance(const Decoder& d, Job job, int stage, int splits, Stream stream) {
-  const Layout layout = layout_of(d);
-  launch(advance_of(d), ceil_div(job.rows, job.rows_per_block), kThreads, layout.bytes, stream, d,
-         layout, job, stage, splits);
+  launch(kernel_of(d), ceil_div(job.rows, rows_per_block), kThreads, layout.bytes, stream, d,
+         layout, job, rows_per_block);
 }
 
 }  // namespace gwk::cuda

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+struct __half;
+
 namespace gwk::cuda {
 
 constexpr int kHeadSize = 16;
@@ -52,7 +54,69 @@ void enter_frame(const Framing& framing, Strain inspiral, Strain known, int rows
 // Writes the trail after its first patch in the caller's units.
 void leave_frame(const Framing& framing, Strain forecast, int rows, Stream stream);
 
-// ---- The decoder. "Stored" numbers are half in mixed precision, and float otherwise.
+// ---- Decoding by sweeps: see gwkernels/engines/cuda/sweeps.py.
+
+// What a row's next sweep does.
+enum Plan : std::uint8_t { kSettled, kNear, kWhole };
+
+// A token's outputs from the head: each branch's in turn, and in the second half what the low parts
+// of the weights add to them.
+constexpr int kProposal = 16;
+
+struct Sweeps {
+  int tokens, patch_size;
+  float tolerance, close;       // of a sweep's largest change, over the largest sample
+  const std::uint8_t* edge_on;  // (rows), or null with one branch
+  const float* proposals;       // (rows, tokens, kProposal)
+  float* trail;                 // (rows, tokens + 1, patch_size)
+  Plan* plans;                  // (rows)
+};
+
+struct Job {
+  int rows;
+  int known, steps;  // in tokens
+};
+
+// Makes zeros the first guess.
+void begin_sweeps(const Sweeps& sweeps, Job job, Stream stream);
+// Takes the proposals for the next guess, and plans the next sweep. It is whole if `refresh` is
+// set.
+void end_sweep(const Sweeps& sweeps, Job job, bool refresh, Stream stream);
+
+// ---- Attention in half precision, with scores in base 2.
+
+// (rows, tokens, heads, 16), dense in the last two axes.
+struct Tokens {
+  const __half* data;
+  std::int64_t row_stride;
+  int token_stride;
+};
+
+constexpr int kMaxRank = 2;
+
+struct Attention {
+  int heads, queries, keys;
+  bool causal;
+  Tokens query, key, value;
+  __half* out;  // (rows, queries, heads, 16)
+
+  // In self-attention, a token's Q, K and V may each gain its `rank` samples times an update.
+  int rank;
+  const float* samples;  // (rows, tokens, rank)
+  std::int64_t sample_stride;
+  const float* update;  // (rank, 3, heads, 16)
+
+  // With plans, settled rows are skipped, and the first `far_keys` keys are read only in a whole
+  // sweep, which saves their share for the sweeps that follow.
+  const Plan* plans;
+  int far_keys;
+  __half* far_mean;    // like `out`
+  float* far_log_sum;  // (rows, queries, heads)
+};
+
+void attend(const Attention& attention, int rows, Stream stream);
+
+// ---- The step-by-step decoder. "Stored" numbers are half in mixed precision, and float otherwise.
 
 // Float weights are (inputs, outputs). Half ones are (outputs / 16, inputs / 16, 16, 16): tiles
 // whose rows are outputs.
@@ -92,28 +156,13 @@ struct Decoder {
   const std::uint8_t* edge_on;  // (rows)
   float* trail;                 // (rows, tokens + 1, patch_size)
   void* own_cache;              // stored (rows, tokens, layers, 2, heads, 16)
-
-  // For `decode`.
-  const void* memory_cache;  // stored (rows, memory_tokens, layers, 2, heads, 16)
-
-  // For `advance`.
-  float* residual;        // (rows, width)
-  float* query;           // (rows, heads, 16)
-  const float* partials;  // (rows, splits, heads, 16): cross-attention over each share of the keys
-  const float* log_sums;  // (rows, splits, heads): log2 of those softmaxes' denominators
+  const void* memory_cache;     // stored (rows, memory_tokens, layers, 2, heads, 16)
+  const Plan* plans;            // (rows), or null. With plans, only unsettled rows are decoded
 };
 
-struct Job {
-  int rows, rows_per_block;
-  int known, steps;  // in tokens
-};
-
-// Lets the kernels have their shared memory on the current device. Call it before any capture.
+// Lets the kernel have its shared memory on the current device. Call it before any capture.
 void prepare(const Decoder& decoder);
-// Runs every step in one launch.
-void decode(const Decoder& decoder, Job job, Stream stream);
-// Runs from the end of cross-attention `stage - 1` to the query of cross-attention `stage`, where
-// stages count the layers of all steps, from 0 to steps * layers inclusive.
-void advance(const Decoder& decoder, Job job, int stage, int splits, Stream stream);
+// Runs every step in one launch. With plans, a block takes one row.
+void decode(const Decoder& decoder, Job job, int rows_per_block, Stream stream);
 
 }  // namespace gwk::cuda

@@ -18,7 +18,7 @@ from gpu_cases import random_checkpoint
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from gwkernels.engines.cuda import workspace
+from gwkernels.engines.cuda import launches, sweeps, workspace
 from gwkernels.engines.cuda.weights import Weights
 from gwkernels.model.presets import PRESETS
 from gwkernels.ops.attention import attention_fused
@@ -36,6 +36,9 @@ def infer(preset, dtype):
     with (
         mock.patch.object(workspace, "load_extension", return_value=extension),
         mock.patch.object(workspace, "cuda"),
+        mock.patch.object(launches, "load_extension", return_value=extension),
+        mock.patch.object(sweeps, "load_extension", return_value=extension),
+        mock.patch.object(sweeps, "cuda"),
     ):
         space = workspace.Workspace(weights, ROWS, SMS)
         space.encode(ROWS)

@@ -2,6 +2,7 @@
 Triton's interpreter, the CUDA kernels built for the host, and fake streams."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,8 +14,10 @@ if not (EMULATED or torch.cuda.is_available()):
 
 
 @pytest.fixture
-def device():
+def device(monkeypatch):
     torch.manual_seed(0)
+    if EMULATED:
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
     return torch.device("cpu") if EMULATED else torch.device("cuda", 0)
 
 
@@ -34,12 +37,11 @@ def card(device, monkeypatch):
 def large_tiles(monkeypatch):
     """The interpreter's cost is per operation, whatever the size of a tile."""
     if EMULATED:
-        from gwkernels.ops.triton import attention, attention_backward, cross_attention, encoder
+        from gwkernels.ops.triton import attention, attention_backward, dense
 
         monkeypatch.setattr(attention_backward, "LARGE", attention.Tiles(512, 512, 4))
         for name in ("SMALL", "LARGE"):
             monkeypatch.setattr(attention, name, attention.Tiles(512, 512, 4))
         monkeypatch.setattr(attention, "EDGE", type(attention.EDGE)(512))
-        for dtype in encoder.SHAPES:
-            monkeypatch.setitem(encoder.SHAPES, dtype, encoder.Shape(2048, 32, 4))
-            monkeypatch.setitem(cross_attention.KEYS, dtype, 2048)
+        for dtype in dense.SHAPES:
+            monkeypatch.setitem(dense.SHAPES, dtype, dense.Shape(2048, 32, 4))

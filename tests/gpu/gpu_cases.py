@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import torch
 
+from gwkernels.engines.packing import pack
 from gwkernels.engines.reference import ReferenceEngine
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.model.presets import PRESETS
 from gwkernels.model.transformer import Transformer
+from gwkernels.ops import REFERENCE
 
 CPU = torch.device("cpu")
 _SMALL = {"input_length": 510, "min_input_length": 500, "width": 48, "heads": 2, "feed_forward": 48}
@@ -26,7 +28,7 @@ CONFIGS = {
         feed_forward=208,
         edge_on_branch=True,
     ),
-    # Low-rank attention, then cross-attention on the memory itself.
+    # Low-rank attention, then sweeps.
     "samples": replace(PRESETS["higher-modes"], **_SMALL, horizon=4),
     "real": replace(
         PRESETS["quadrupole"],
@@ -34,6 +36,10 @@ CONFIGS = {
         encoder_layers=2,
         decoder_layers=2,
         horizon=3,
+    ),
+    # A long memory of patches: attention from memory, then steps.
+    "long": replace(
+        _LEARNED, encoder_layers=1, decoder_layers=1, input_length=780, encoder_patch=3
     ),
 }
 
@@ -75,3 +81,20 @@ def poison(workspace):
     """Whatever is read before it is written then shows."""
     for buffer in workspace.buffers.values():
         buffer.fill_(torch.nan if buffer.is_floating_point() else 1)
+
+
+def decoding_error(checkpoint, workspace, known):
+    """Of the decoder alone, on a random memory and `known` random tokens."""
+    config, b = checkpoint.config, workspace.buffers
+    rows, patch, steps = len(b["trail"]), config.decoder_patch, config.decoder_tokens
+    memory = torch.randn(rows, config.encoder_tokens, config.width).double()
+    start = torch.randn(rows, (1 + known) * patch, config.channels)
+    edge_on = torch.arange(rows) % 3 == 1
+    model = checkpoint.build(REFERENCE).double().requires_grad_(False)
+    expected = model.generate(start.double(), memory, edge_on, steps * patch)
+
+    kv = [x for name, x in pack(checkpoint).items() if name.endswith("cross_attention.kv.weight")]
+    b["memory_cache"][:] = memory @ torch.cat(kv).double().T
+    b["edge_on"][:], b["trail"][:, : start.shape[1]] = edge_on, start
+    workspace.decode(rows, known, steps)
+    return error(b["trail"][:, patch:], expected)

@@ -1,28 +1,28 @@
 """The CUDA kernels alone, against float64. On the host, these run under AddressSanitizer."""
 
-import math
 from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, error, poison, random_checkpoint, random_strain
+from gpu_cases import CONFIGS, decoding_error, error, poison, random_checkpoint, random_strain
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gwkernels.engines.base import Prediction
-from gwkernels.engines.cuda import workspace as workspace_module
+from gwkernels.engines.cuda import sweeps
+from gwkernels.engines.cuda.sweeps import CLOSE, TOLERANCE
 from gwkernels.engines.cuda.weights import Weights
 from gwkernels.engines.cuda.workspace import Workspace
-from gwkernels.engines.packing import pack
-from gwkernels.ops import REFERENCE
+from gwkernels.native import load_extension
+from gwkernels.ops.attention import attention_reference
 from gwkernels.ops.frame import Frame, pad_start
+from gwkernels.ops.triton.attention import SCALE
+
+SETTLED, NEAR, WHOLE = range(3)
 
 
 @pytest.fixture
-def make_workspace(device, monkeypatch):
-    if device.type == "cpu":
-        monkeypatch.setattr(
-            torch.cuda, "current_stream", lambda: type("Stream", (), {"cuda_stream": 0})
-        )
-
+def make_workspace(device):
     def make(checkpoint, dtype, rows, sms=1):
         workspace = Workspace(Weights(checkpoint, device, dtype), rows, sms)
         poison(workspace)
@@ -31,15 +31,103 @@ def make_workspace(device, monkeypatch):
     return make
 
 
-def attend_by_torch(query, memory, weights, partials, log_sums, split, backwards):
-    """The Triton kernel's contract, so that the CUDA kernel is tested alone."""
-    rows, heads = len(memory), log_sums.shape[1]
-    for index, share in enumerate(memory.double().split(split.span, 1)):
-        key, value = (share @ w.double() for w in (weights[0], weights[1].T))
-        scores = (key * query[:rows, None]).unflatten(2, (heads, 16)).sum(3) * math.log(2)
-        mean = (scores.softmax(1)[..., None] * value.unflatten(2, (heads, 16))).sum(1)
-        partials[index :: split.shares][:rows] = mean.flatten(1)
-        log_sums[index :: split.shares][:rows] = scores.logsumexp(1) / math.log(2)
+def attend(device, query, key, value, causal=False, far_keys=0, **arrays):
+    out = torch.full(query.shape, torch.nan, dtype=torch.float16, device=device)
+    arrays |= {"query": query, "key": key, "value": value, "out": out}
+    attention = load_extension("cuda").Attention(arrays, causal, far_keys)
+    attention.run(len(out), torch.cuda.current_stream().cuda_stream)
+    return out
+
+
+def exact_attention(query, key, value, causal=False):
+    return attention_reference(query.double() / SCALE, key.double(), value.double(), causal)
+
+
+def halves(device, *shape, spread=1):
+    return (spread * torch.randn(*shape, 16)).half().to(device)
+
+
+# The polynomial's error is at most 3e-3, and half of the weights are rounded at most as badly.
+ATTENTION_ERROR = 1.5e-3
+
+
+@settings(max_examples=12)
+@given(
+    queries=st.integers(1, 300),
+    keys=st.integers(1, 300),
+    causal=st.booleans(),
+    spread=st.sampled_from([0.3, 3, 80, 1000]),
+)
+def test_attention(device, queries, keys, causal, spread):
+    """The scores are exact whatever their size, so the error does not grow with it."""
+    query = halves(device, 2, queries, 2, spread=spread)
+    key, value = halves(device, 2, queries if causal else keys, 2, 2).unbind(2)
+    expected = exact_attention(query, key, value, causal)
+    assert error(attend(device, query, key, value, causal), expected) < ATTENTION_ERROR
+
+
+@pytest.mark.parametrize("step", [-5.9, -0.02, 0.02, 5.9])
+def test_attention_when_scores_only_rise_or_fall(device, step):
+    query, key, value = (halves(device, 1, n, 1) for n in (3, 700, 700))
+    query[..., 0], key[..., 0] = 1, step * torch.arange(700, device=device)[:, None]
+    expected = exact_attention(query, key, value)
+    assert error(attend(device, query, key, value), expected) < ATTENTION_ERROR
+
+
+@pytest.mark.parametrize("gap", [11, 14, 17])
+def test_attention_keeps_a_faint_background(device, gap):
+    query, key, value = (halves(device, 1, n, 1, spread=0) for n in (1, 2450, 2450))
+    query[..., 0], key[:, :-1, :, 0], value[:, :-1] = 1, -gap, 1
+    expected = exact_attention(query, key, value)
+    assert error(attend(device, query, key, value), expected) < ATTENTION_ERROR
+
+
+@pytest.mark.parametrize(("rank", "tokens", "causal"), [(1, 115, True), (2, 290, False)])
+def test_low_rank_attention_rounds_once(device, rank, tokens, causal):
+    samples = torch.randn(2, tokens + 1, rank, device=device)[:, :-1]
+    table, update = halves(device, tokens, 3, 2), 3 * torch.randn(rank, 3, 2, 16, device=device)
+    qkv = (table + torch.tensordot(samples.double(), update.double(), 1)).half()
+    tables = table.expand_as(qkv).unbind(2)
+    out = attend(device, *tables, causal, samples=samples, update=update)
+    assert error(out, exact_attention(*qkv.unbind(2), causal)) < ATTENTION_ERROR
+
+
+def test_attention_follows_each_row_s_plan(device):
+    query, key, value = (halves(device, 3, n, 2) for n in (21, 200, 200))
+    arrays = {
+        "plans": torch.full((3,), WHOLE, dtype=torch.uint8, device=device),
+        "far_mean": torch.full_like(query, torch.nan),
+        "far_log_sum": torch.full((3, 21, 2), torch.nan, device=device),
+    }
+    whole = attend(device, query, key, value, far_keys=130, **arrays)
+    assert error(whole, exact_attention(query, key, value)) < ATTENTION_ERROR
+
+    arrays["plans"][:] = torch.tensor([SETTLED, NEAR, WHOLE])
+    value[:, :130] = 0
+    again = attend(device, query, key, value, far_keys=130, **arrays)
+    assert again[0].isnan().all()
+    assert torch.equal(again[1], whole[1])
+    assert error(again[2:], exact_attention(query, key, value)[2:]) < ATTENTION_ERROR
+
+
+def test_a_row_settles_only_in_a_whole_sweep(make_workspace, device):
+    cases = [  # the plan, the change, and the next plan without and with a refresh
+        (WHOLE, 0.9 * TOLERANCE, SETTLED, SETTLED),
+        (WHOLE, 1.1 * TOLERANCE, WHOLE, WHOLE),
+        (NEAR, 0, WHOLE, WHOLE),
+        (WHOLE, 1.1 * CLOSE, NEAR, WHOLE),
+        (SETTLED, 0.5, SETTLED, SETTLED),
+    ]
+    plans, changes, *expected = (torch.tensor(x, device=device) for x in zip(*cases, strict=True))
+    workspace = make_workspace(random_checkpoint(CONFIGS["samples"]), torch.float16, len(cases))
+    b, stream = workspace.buffers, torch.cuda.current_stream().cuda_stream
+    for refresh in (False, True):
+        b["plans"][:], b["trail"][:], b["proposals"][:, 1:3] = plans, 1, 0.5
+        b["trail"][:, 3, 1] -= changes
+        workspace._sweeps._planner.end(len(cases), 1, 3, refresh, stream)
+        assert b["plans"].tolist() == expected[refresh].tolist()
+        assert (b["trail"][:-1] == 1).all()
+        assert b["trail"][-1, 3, 1] == 0.5
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
@@ -49,31 +137,16 @@ def attend_by_torch(query, memory, weights, partials, log_sums, split, backwards
         ("patches", 19, 1, 0, 2),  # a full block, and one of three rows
         ("patches", 2, 2, 2, 200),  # logits in the hundreds
         ("wide", 17, 1, 1, 2),
-        ("samples", 2, 4, 0, 2),  # four shares of the memory
+        ("samples", 2, 4, 0, 2),
         ("real", 5, 3, 1, 2),
     ],
 )
-def test_decoder(make_workspace, monkeypatch, dtype, name, rows, sms, known, sharpness):
-    monkeypatch.setattr(workspace_module, "attend_to_memory", attend_by_torch)
-    checkpoint = random_checkpoint(config := CONFIGS[name], sharpness)
-    patch, steps = config.decoder_patch, config.decoder_tokens
-    memory = torch.randn(rows, config.encoder_tokens, config.width).half().double()
-    start = torch.randn(rows, (1 + known) * patch, config.channels)
-    edge_on = torch.arange(rows) % 3 == 1
-    model = checkpoint.build(REFERENCE).double().requires_grad_(False)
-    expected = model.generate(start.double(), memory, edge_on, steps * patch)
-
+def test_decoding_by_steps(make_workspace, monkeypatch, dtype, name, rows, sms, known, sharpness):
+    monkeypatch.setattr(sweeps, "MOST_SWEEPS", 0)
+    checkpoint = random_checkpoint(CONFIGS[name], sharpness)
     workspace = make_workspace(checkpoint, dtype, rows, sms)
-    b = workspace.buffers
-    b["memory"][:], b["edge_on"][:], b["trail"][:, : start.shape[1]] = memory, edge_on, start
-    if "memory_cache" in b:
-        kv = [
-            x for key, x in pack(checkpoint).items() if key.endswith("kv.weight") and "cross" in key
-        ]
-        b["memory_cache"][:] = memory @ torch.cat(kv).double().T
-    workspace.decode(rows, known, steps)
     allowed = (2 + sharpness / 20) * (1e-3 if dtype == torch.float16 else 1e-6)
-    assert error(b["trail"][:, patch:], expected) < allowed
+    assert decoding_error(checkpoint, workspace, known) < allowed
 
 
 @pytest.mark.parametrize("frame", [True, False])
@@ -127,3 +200,13 @@ def test_the_bindings_refuse_what_does_not_fit(make_workspace, device):
     workspace.weights.decoder["head.bias"] = torch.zeros(2, device=device)
     with pytest.raises(ValueError, match=r"head.bias must have shape \(1, 6\)"):
         Workspace(workspace.weights, 2, 1)
+
+    x = halves(device, 1, 4, 2)
+    for key, options, message in [
+        (x[:, :, :1], {}, r"key must have shape \(1, 4, 2, 16\)"),
+        (x.float(), {}, "wrong dtype"),
+        (x[:, :3], {"causal": True}, "only self-attention"),
+        (halves(device, 9).flatten()[1:129].view_as(x), {}, "aligned"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attend(device, x, key, key, **options)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, CPU, error, random_checkpoint, random_strain
+from gpu_cases import CONFIGS, error, random_checkpoint, random_strain
 from triton.runtime import interpreter
 
 from gwkernels.engines.cuda import workspace
@@ -44,9 +44,7 @@ def run_last_row_only(monkeypatch):
     def last_programs(executor, *args, **options):
         count, *rest = executor.grid
         assert count < 2**31 and all(size < 2**16 for size in rest)  # noqa: PT018
-        runs = HEADS if options.get("RANK") and "CAUSAL" in options else 1  # head-major attention
-        each, whole = math.ceil(count / runs / ROWS), count // runs
-        chosen = [(run + 1) * whole - 1 - i for run in range(runs) for i in range(each)]
+        chosen = range(count - math.ceil(count / ROWS), count)
         executor.grid = (len(chosen), *rest)
 
         def set_chosen(x, y, z):
@@ -63,17 +61,14 @@ def run_last_row_only(monkeypatch):
         "new_zeros",
         lambda x, *shape, dtype=None: untouched(*shape, dtype=dtype or x.dtype),
     )
-    monkeypatch.setenv("HOST_LAST_BLOCK_ONLY", "1")
+    monkeypatch.setenv("HOST_LAST_OF_ROWS", str(ROWS))
 
 
 @pytest.mark.parametrize(("name", "patch"), [("samples", 1), ("patches", 2)])
-def test_the_engine(monkeypatch, large_tiles, name, patch):
+def test_the_engine(device, monkeypatch, large_tiles, name, patch):
     sizes = {"encoder_layers": 2, "decoder_layers": 1, "encoder_patch": patch, "decoder_patch": 1}
     config = replace(CONFIGS[name], **sizes, width=144, heads=HEADS, horizon=210)
-    weights = Weights(random_checkpoint(config), CPU, torch.float16)
-    monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda: type("Stream", (), {"cuda_stream": 0})
-    )
+    weights = Weights(random_checkpoint(config), device, torch.float16)
 
     def last_row(strain):
         with monkeypatch.context() as inner:

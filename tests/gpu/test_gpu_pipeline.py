@@ -13,7 +13,12 @@ from hypothesis import strategies as st
 from gwkernels.engines.cuda import pipeline, workspace
 
 WEIGHTS = SimpleNamespace(
-    config=CONFIGS["samples"], device=CPU, dtype=torch.float16, low_rank=True, short_memory=False
+    config=CONFIGS["samples"],
+    device=CPU,
+    dtype=torch.float16,
+    low_rank=True,
+    short_memory=False,
+    swept=True,
 )
 
 

@@ -22,8 +22,9 @@ import torch
 from torch import Tensor, cuda
 
 from gwkernels.engines.base import Prediction
+from gwkernels.engines.cuda.launches import stage
 from gwkernels.engines.cuda.weights import Weights
-from gwkernels.engines.cuda.workspace import Workspace, full_wave, row_bytes, stage
+from gwkernels.engines.cuda.workspace import Workspace, full_wave, row_bytes
 
 SLOTS = 2
 GRAPHS_PER_SLOT = 32

@@ -1,5 +1,7 @@
 """The folded weights on the card, in the layouts that the kernels read."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,14 +10,24 @@ from gwkernels.engines.packing import pack
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.ops.frame import anchor_weights
 from gwkernels.ops.triton.columns import PART
-from gwkernels.ops.triton.encoder import LayerWeights, Pair
+from gwkernels.ops.triton.dense import LayerWeights, Pair
 
 IN_LOOP_RANK = 2
-"""Up to this many numbers per token, encoder attention builds Q, K and V as it goes."""
+"""Up to this many numbers per token, attention builds the first Q, K and V as it goes."""
 SHORT_MEMORY = 256
-"""Up to this many encoder tokens, the decoder's own kernel attends to cached keys and values."""
+"""In encoder tokens. Reading a longer one again at every step is what would bound decoding."""
+PROPOSAL = 16
+"""See `kProposal` in csrc/cuda/kernels.h."""
 TILE = 16
 FLOATS_PER_LOAD = 4
+
+
+class LowRank(NamedTuple):
+    """A first layer's input, and its Q, K and V, as tables and updates by a token's samples."""
+
+    embedding: Pair
+    table: Tensor
+    update: Tensor
 
 
 class Weights:
@@ -24,11 +36,15 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         config = self.config = checkpoint.config
         self.device, self.dtype, self._arrays = device, dtype, pack(checkpoint)
-        self.low_rank = config.encoder_patch * config.channels <= IN_LOOP_RANK
         self.short_memory = config.encoder_tokens <= SHORT_MEMORY
+        self.long_halves = not self.short_memory and dtype == torch.float16
+        """Whether attention is the CUDA kernel's, which is made for many keys in half precision."""
+        self.low_rank = self.long_halves and config.encoder_patch * config.channels <= IN_LOOP_RANK
+        self.swept = self.low_rank and config.decoder_patch == 1
         self.anchor = torch.view_as_real(anchor_weights()).to(device)
         self._load_encoder()
-        self._load_cross_attention()
+        if self.swept:
+            self._load_sweeps()
         self.decoder = {
             name: self._for_decoder(name, x)
             for name, x in self._arrays.items()
@@ -37,36 +53,68 @@ class Weights:
         del self._arrays
 
     def _load_encoder(self) -> None:
-        arrays, layers = self._arrays, range(self.config.encoder_layers)
+        arrays, config = self._arrays, self.config
         if self.low_rank:
-            by_head = (3, self.config.heads, -1)
-            self.qkv_update = self._matrix(arrays["encoder_qkv.weight"].T.unflatten(1, by_head))
-            self.qkv_table = self._matrix(arrays["encoder_qkv.table"])
-        weight = arrays["encoder_embedding.weight"]
-        weight = self._matrix(F.pad(weight, (0, -weight.shape[1] % PART.value)))
-        self.embedding = weight, self._upload(arrays["encoder_embedding.table"])
-        self.qkv = [self._pair(f"encoder.{i}.self_attention.qkv") for i in layers]
-        self.layers = [self._layer(f"encoder.{i}") for i in layers]
-
-    def _load_cross_attention(self) -> None:
-        names = [f"decoder.{i}.cross_attention.kv" for i in range(self.config.decoder_layers)]
-        weights = [self._arrays[f"{name}.weight"] for name in names]
-        if self.short_memory:  # one projection fills every layer's cache
-            biases = torch.cat([self._arrays[f"{name}.bias"] for name in names])
-            self.memory_projection = self._matrix(torch.cat(weights)), self._upload(biases)
+            self.encoder_start = self._low_rank("encoder")
         else:
-            halves = (weight.chunk(2) for weight in weights)
-            self.memory_weights = [(self._matrix(k.T), self._matrix(v)) for k, v in halves]
+            weight = _pad(arrays["encoder_embedding.weight"], 1)
+            parts = map(self._matrix, self._in_two_parts(weight))
+            self.embedding = *parts, self._upload(arrays["encoder_embedding.table"])
+        names = [f"encoder.{i}" for i in range(config.encoder_layers)]
+        self.layers = [self._layer(f"{name}.self_attention", name) for name in names]
+        # One projection fills every decoder layer's cache.
+        caches = [f"decoder.{i}.cross_attention.kv" for i in range(config.decoder_layers)]
+        for kind in ("weight", "bias"):
+            arrays[f"memory.{kind}"] = torch.cat([arrays[f"{name}.{kind}"] for name in caches])
+        inputs = [f"{name}.self_attention.qkv" for name in names]
+        self.projections = [self._pair(name) for name in (*inputs, "memory")]
 
-    def _layer(self, name: str) -> LayerWeights:
-        def mlp(branch: str, depth: int) -> tuple[Pair, ...]:
-            parts = [*(f"linears.{i}" for i in range(depth)), "norm"]
-            return tuple(self._pair(f"{name}.feed_forward.{branch}.{part}") for part in parts)
+    def _load_sweeps(self) -> None:
+        """Each attention's layer, and the projection that follows it."""
+        arrays, count = self._arrays, self.config.decoder_layers
+        head = arrays["head.weight"].flatten(0, 1)
+        parts = [F.pad(x, (0, 0, 0, PROPOSAL // 2 - len(x))) for x in self._in_two_parts(head)]
+        arrays["proposal.weight"] = torch.cat(parts)
+        arrays["proposal.bias"] = F.pad(arrays["head.bias"].flatten(), (0, PROPOSAL - len(head)))
+        self.decoder_start = self._low_rank("decoder")
+        self.sweep: list[tuple[LayerWeights, Pair]] = []
+        for i in range(count):
+            own, cross = f"decoder.{i}.self_attention", f"decoder.{i}.cross_attention"
+            following = f"decoder.{i + 1}.self_attention.qkv" if i + 1 < count else "proposal"
+            self.sweep.append((self._layer(own), self._pair(f"{cross}.query")))
+            self.sweep.append((self._layer(cross, f"decoder.{i}"), self._pair(following)))
 
-        return LayerWeights(
-            (self._pair(f"{name}.self_attention.out"), self._pair(f"{name}.self_attention.norm")),
-            [mlp("ordinary", 2), *([mlp("edge_on", 3)] if self.config.edge_on_branch else [])],
+    def _low_rank(self, side: str) -> LowRank:
+        arrays, by_head = self._arrays, (3, self.config.heads, -1)
+        weight, table = arrays[f"{side}_embedding.weight"], arrays[f"{side}_embedding.table"]
+        return LowRank(
+            (self._upload(weight.T), self._upload(table)),
+            self._matrix(arrays[f"{side}_qkv.table"].unflatten(1, by_head)),
+            self._upload(arrays[f"{side}_qkv.weight"].T.unflatten(1, by_head)),
         )
+
+    def _layer(self, attention: str, feed_forward_of: str | None = None) -> LayerWeights:
+        def mlp(branch: str, depth: int) -> tuple[Pair, ...]:
+            name, layers = f"{feed_forward_of}.feed_forward.{branch}", []
+            for i in range(depth):
+                weight, bias = (self._arrays[f"{name}.linears.{i}.{k}"] for k in ("weight", "bias"))
+                if i > 0:
+                    weight = _pad(weight, 1)
+                if i < depth - 1:
+                    weight, bias = _pad(weight, 0), _pad(bias, 0)
+                layers.append((self._matrix(weight), self._upload(bias)))
+            return *layers, self._pair(f"{name}.norm")
+
+        depths = {"ordinary": 2} | ({"edge_on": 3} if self.config.edge_on_branch else {})
+        return LayerWeights(
+            (self._pair(f"{attention}.out"), self._pair(f"{attention}.norm")),
+            tuple(map(mlp, depths, depths.values())) if feed_forward_of else (),
+        )
+
+    def _in_two_parts(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Whose sum is x even once both are rounded."""
+        rounded = x.to(self.dtype).float()
+        return rounded, x - rounded
 
     def _pair(self, name: str) -> Pair:
         weight, bias = self._arrays[f"{name}.weight"], self._arrays[f"{name}.bias"]
@@ -88,3 +136,8 @@ class Weights:
 
     def _upload(self, x: Tensor) -> Tensor:
         return x.contiguous().to(self.device)
+
+
+def _pad(x: Tensor, axis: int) -> Tensor:
+    """With zeros, to whole parts of a Triton tile."""
+    return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (0, -x.shape[axis] % PART.value))

@@ -6,26 +6,21 @@ mix, so they may cover more rows than `enter` filled.
 
 import math
 
-import nvtx
 import torch
 from torch import Tensor, cuda
 
 from gwkernels.constants import FRAME_WINDOW, HEAD_SIZE, NORM_EPS
 from gwkernels.engines.base import Prediction
+from gwkernels.engines.cuda.launches import self_attention, stage
+from gwkernels.engines.cuda.sweeps import Sweeps, sweep_buffers
 from gwkernels.engines.cuda.weights import Weights
 from gwkernels.native import load_extension
 from gwkernels.ops.frame import LINEAR_TOLERANCE, NULL_CROSS
 from gwkernels.ops.triton.attention import attend
-from gwkernels.ops.triton.cross_attention import attend_to_memory, split_memory
-from gwkernels.ops.triton.encoder import embed, finish_layer
+from gwkernels.ops.triton.dense import embed, finish_layer
 
 BLOCKS_PER_SM = 2
-"""Of the kernel that bounds decoding: the CUDA decoder, or cross-attention over a long memory."""
-
-
-def stage(name: str) -> nvtx.annotate:
-    """A range for the profilers, as a decorator or a context."""
-    return nvtx.annotate(name, domain="gwkernels")
+"""Of the step-by-step decoder."""
 
 
 def full_wave(weights: Weights, sms: int) -> int:
@@ -45,19 +40,15 @@ def _per_row(weights: Weights) -> dict[str, tuple[tuple[int, ...], torch.dtype]]
         "edge_on": ((), torch.uint8),
         "samples": ((config.input_length, config.channels), single),
         "trail": (((config.decoder_tokens + 1) * config.decoder_patch, config.channels), single),
-        "mixed": ((tokens, config.inner), stored),
+        "mixed": ((tokens, config.heads, HEAD_SIZE), stored),
         "memory": ((tokens, config.width), stored),
+        "memory_cache": ((tokens, cached), stored),
         "own_cache": ((config.decoder_tokens, cached), stored),
     }
     if config.encoder_layers > 1 or not weights.low_rank:
         buffers["tokens"] = (tokens, config.width), single
-        buffers["qkv"] = (tokens, 3 * config.inner), stored
-    if weights.short_memory:
-        buffers["memory_cache"] = (tokens, cached), stored
-    else:
-        buffers["residual"] = (config.width,), single
-        buffers["query"] = (config.inner,), single
-    return buffers
+        buffers["qkv"] = (tokens, 3, config.heads, HEAD_SIZE), stored
+    return buffers | (sweep_buffers(config) if weights.swept else {})
 
 
 def _as_real(strain: Tensor) -> Tensor:
@@ -71,10 +62,6 @@ class Workspace:
             name: torch.zeros(capacity, *shape, dtype=dtype, device=weights.device)
             for name, (shape, dtype) in _per_row(weights).items()
         }
-        if not weights.short_memory:
-            shares = max(capacity, BLOCKS_PER_SM * sms)
-            for name, size in (("partials", config.inner), ("log_sums", config.heads)):
-                self.buffers[name] = self.buffers["query"].new_zeros(shares, size)
         extension = load_extension("cuda")
         arrays = self.buffers | weights.decoder | {"anchor": weights.anchor}
         self._block_rows: int = extension.BLOCK_ROWS
@@ -82,6 +69,13 @@ class Workspace:
             config, arrays, FRAME_WINDOW, LINEAR_TOLERANCE, NULL_CROSS
         )
         self._decoder = extension.Decoder(config, arrays, weights.dtype == torch.float16, NORM_EPS)
+        self._sweeps = Sweeps(weights, self.buffers) if weights.swept else None
+        b, self._attentions = self.buffers, []
+        for index in range(config.encoder_layers * weights.long_halves):
+            folded = index == 0 and weights.low_rank
+            source = b["samples"].view(capacity, config.encoder_tokens, -1) if folded else b["qkv"]
+            start = weights.encoder_start if folded else None
+            self._attentions.append(self_attention(source, start, b["mixed"]))
 
     def enter(self, inspiral: Tensor, known: Tensor) -> None:
         """Read the caller's rows where they lie, into the frame."""
@@ -91,60 +85,36 @@ class Workspace:
         weights, config = self.weights, self.weights.config
         b = {name: x[:rows] for name, x in self.buffers.items()}
         samples = b["samples"].view(rows, config.encoder_tokens, -1)
-        by_head = (config.heads, HEAD_SIZE)
         if not weights.low_rank:
             with stage("embed"):
-                embed(samples, weights.embedding, b["tokens"], weights.qkv[0], b["qkv"])
+                embed(samples, weights.embedding, b["tokens"], weights.projections[0], b["qkv"])
         for index, layer in enumerate(weights.layers):
-            folded = index == 0 and weights.low_rank
-            qkv = weights.qkv_table.expand(rows, -1, -1) if folded else b["qkv"]
-            query, key, value = qkv.unflatten(2, (3, *by_head)).unbind(2)
+            folded, last = index == 0 and weights.low_rank, index + 1 == config.encoder_layers
             with stage("attention"):
-                low_rank = (samples, weights.qkv_update) if folded else None
-                attend(
-                    query,
-                    key,
-                    value,
-                    b["mixed"].unflatten(2, by_head),
-                    scale=1.0,
-                    low_rank=low_rank,
-                )
-            if index + 1 < config.encoder_layers:
-                out, projection, projected = b["tokens"], weights.qkv[index + 1], b["qkv"]
-            elif weights.short_memory:
-                out, projection, projected = (
-                    b["memory"],
-                    weights.memory_projection,
-                    b["memory_cache"],
-                )
-            else:
-                out, projection, projected = b["memory"], None, None
-            source, embedding = (samples, weights.embedding) if folded else (b["tokens"], None)
+                if weights.long_halves:
+                    self._attentions[index].run(rows, cuda.current_stream().cuda_stream)
+                else:
+                    attend(*b["qkv"].unbind(2), b["mixed"], scale=1.0)  # type: ignore[call-arg]
             with stage("finish layer"):
                 finish_layer(
-                    b["mixed"], source, embedding, layer, b["edge_on"], out, projection, projected
+                    b["mixed"].flatten(2),
+                    samples if folded else b["tokens"],
+                    layer,
+                    b["edge_on"],
+                    b["memory" if last else "tokens"],
+                    weights.projections[index + 1],
+                    b["memory_cache" if last else "qkv"],
+                    weights.encoder_start.embedding if folded else None,
                 )
 
     def decode(self, rows: int, known: int, steps: int) -> None:
         """`known` and `steps` count tokens."""
-        weights, b, stream = self.weights, self.buffers, cuda.current_stream().cuda_stream
+        if self._sweeps:
+            self._sweeps.run(rows, known, steps)
         # Fewer rows make a block faster, but each block reads all of the weights at every step.
-        blocks = self._sms if weights.short_memory else -(-self._sms // 2)
-        job = rows, min(self._block_rows, -(-rows // blocks)), known, steps
-        if weights.short_memory:
-            self._decoder.decode(*job, stream)
-            return
-        memory, layers = b["memory"][:rows], weights.memory_weights
-        split = split_memory(memory, max(1, BLOCKS_PER_SM * self._sms // rows))
-        self._decoder.advance(*job, 0, split.shares, stream)
-        for index in range(steps * len(layers)):
-            with stage("cross-attention"):
-                layer, backwards = layers[index % len(layers)], index % 2 == 1
-                attend_to_memory(
-                    b["query"], memory, layer, b["partials"], b["log_sums"], split, backwards
-                )
-            with stage("advance"):
-                self._decoder.advance(*job, index + 1, split.shares, stream)
+        each = min(self._block_rows, -(-rows // self._sms)) if self.weights.short_memory else 1
+        with stage("steps"):
+            self._decoder.decode(rows, each, known, steps, cuda.current_stream().cuda_stream)
 
     def leave(self, result: Prediction) -> None:
         """Write the first rows' results in the caller's units."""

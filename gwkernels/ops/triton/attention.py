@@ -4,8 +4,7 @@ A program takes a tile of one head's queries through all keys, with a running ma
 A score costs 32 multiply-adds on tensor cores and one exp2, of which an SM does 16 a cycle. That is
 the bound, and it leaves eight instructions per score for all else.
 
-Q, K and V are (B, T, H, 16) with any strides but the last. With RANK > 0 they are never in memory:
-a token's are a table's row, which the batch shares, plus its RANK samples times an update.
+Q, K and V are (B, T, H, 16) with any strides but the last.
 Offsets between rows and heads are 64-bit. Those along one head's tokens must fit 32 bits.
 """
 
@@ -50,14 +49,10 @@ def choose_tiles(tokens: int, dtype: torch.dtype, large: Tiles) -> Tiles:
 
 
 @triton.jit
-def locate(batch, heads, tokens, OWN: tl.constexpr, HEAD_MAJOR: tl.constexpr):
+def locate(heads, tokens, OWN: tl.constexpr):
     """This program's row, head and first token. Neighbours read the same keys."""
     tiles = tl.cdiv(tokens, OWN)
-    pair = tl.program_id(0) // tiles
-    if HEAD_MAJOR:  # all that run together then share one head's table in L1
-        row, head = pair % batch, pair // batch
-    else:
-        row, head = pair // heads, pair % heads
+    row, head = tl.program_id(0) // tiles // heads, tl.program_id(0) // tiles % heads
     return row.to(tl.int64), head.to(tl.int64), tl.program_id(0) % tiles * OWN
 
 
@@ -68,11 +63,10 @@ def open_head(data, strides, row, head, length):
 
 
 @triton.jit
-def load_tokens(source, tokens, MASKED: tl.constexpr, RUN: tl.constexpr = HEAD):
-    """(tokens, 16), at most RUN numbers to a load. With MASKED, tokens past the end are zero."""
+def load_tokens(source, tokens, MASKED: tl.constexpr):
+    """(tokens, 16). With MASKED, tokens past the end are zero."""
     data, stride, length = source
     at = data + (tokens[:, None] * stride + tl.arange(0, HEAD)[None, :])
-    at = tl.max_contiguous(at, (1, RUN))
     return tl.load(at, tokens[:, None] < length, 0.0) if MASKED else tl.load(at)
 
 
@@ -91,25 +85,6 @@ def product(a, b, total=None):
 
 
 @triton.jit
-def _load_update(update, part, head, heads, RANK: tl.constexpr):
-    vectors = ()
-    for i in tl.static_range(RANK):
-        vectors += (tl.load(update + ((i * 3 + part) * heads + head) * HEAD + tl.arange(0, HEAD)),)
-    return vectors
-
-
-@triton.jit
-def _load(source, samples, update, tokens, MASKED: tl.constexpr):
-    # Short loads go through L1, and leave a thread fewer of the update's numbers to hold.
-    tile = load_tokens(source, tokens, MASKED, 4 if len(update) > 0 else HEAD)
-    for i in tl.static_range(len(update)):
-        at = samples + tokens[:, None] * len(update) + i
-        sample = tl.load(at, tokens[:, None] < source[2], 0.0) if MASKED else tl.load(at)
-        tile = tl.fma(sample.to(tile.dtype), update[i][None, :], tile)  # in pairs, for float16
-    return tile
-
-
-@triton.jit
 def visible(queries, keys, length, CAUSAL: tl.constexpr):
     """Which keys the queries may see. Both are 2D, and broadcast against each other."""
     return (keys < length) & (keys <= queries) if CAUSAL else keys < length
@@ -123,61 +98,43 @@ def key_ranges(first, keys, OWN: tl.constexpr, SWEPT: tl.constexpr, CAUSAL: tl.c
 
 
 @triton.jit
-def softmax_step(scores, top, total, SCALE: tl.constexpr):
-    """Take in a tile of scores. Returns their weights and the decay of all earlier ones too."""
-    new_top = tl.maximum(top, tl.max(scores, 1) * SCALE)
-    weights = tl.exp2(scores * SCALE - new_top[:, None])
-    decay = tl.exp2(top - new_top)
-    return weights, decay, new_top, total * decay + tl.sum(weights, 1)
-
-
-@triton.jit
 def _sweep(
-    state, query, own, key, value, samples, key_update, value_update, start, stop,
+    state, query, own, key, value, start, stop,
     STEP: tl.constexpr, SCALE: tl.constexpr, MASKED: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     mixed, top, total = state
     for first in tl.range(start, stop, STEP, num_stages=1 if MASKED else None):
         tokens = first + tl.arange(0, STEP)
-        keys = _load(key, samples, key_update, tokens, MASKED)
-        values = _load(value, samples, value_update, tokens, MASKED)
+        keys, values = load_tokens(key, tokens, MASKED), load_tokens(value, tokens, MASKED)
         scores = product(query, tl.trans(keys))
         if MASKED:
             seen = visible(own[:, None], tokens[None, :], key[2], CAUSAL)
             scores = tl.where(seen, scores, -float("inf"))
-        weights, decay, top, total = softmax_step(scores, top, total, SCALE)
+        new_top = tl.maximum(top, tl.max(scores, 1) * SCALE)
+        weights, decay = tl.exp2(scores * SCALE - new_top[:, None]), tl.exp2(top - new_top)
+        top, total = new_top, total * decay + tl.sum(weights, 1)
         mixed = product(weights.to(values.dtype), values, mixed * decay[:, None])
     return mixed, top, total
 
 
-@triton.jit(do_not_specialize=["batch", "queries", "keys"])
+@triton.jit(do_not_specialize=["queries", "keys"])
 def attention_kernel(
-    query, key, value, query_strides, key_strides, value_strides, samples, update, out, log_sum,
-    batch, heads: tl.constexpr, queries, keys,
-    SCALE: tl.constexpr, CAUSAL: tl.constexpr, RANK: tl.constexpr,
-    OWN: tl.constexpr, SWEPT: tl.constexpr,
+    query, key, value, query_strides, key_strides, value_strides, out, log_sum,
+    heads: tl.constexpr, queries, keys,
+    SCALE: tl.constexpr, CAUSAL: tl.constexpr, OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
-    row, head, first = locate(batch, heads, queries, OWN, RANK > 0)
+    row, head, first = locate(heads, queries, OWN)
     own = first + tl.arange(0, OWN)
-    if RANK > 0:
-        samples += row * keys * RANK
-    source = open_head(query, query_strides, row, head, queries)
-    q = _load(source, samples, _load_update(update, 0, head, heads, RANK), own, True)
+    q = load_tokens(open_head(query, query_strides, row, head, queries), own, True)
     k = open_head(key, key_strides, row, head, keys)
     v = open_head(value, value_strides, row, head, keys)
-    k_update = _load_update(update, 1, head, heads, RANK)
-    v_update = _load_update(update, 2, head, heads, RANK)
 
     zeros = tl.zeros((OWN,), tl.float32)
     state = tl.zeros((OWN, HEAD), tl.float32), zeros - float("inf"), zeros
     plain, end = key_ranges(first, keys, OWN, SWEPT, CAUSAL)
     # The masked keys come first, so that their addresses hold no registers in the long loop.
-    state = _sweep(
-        state, q, own, k, v, samples, k_update, v_update, plain, end, EDGE, SCALE, True, CAUSAL
-    )
-    mixed, top, total = _sweep(
-        state, q, own, k, v, samples, k_update, v_update, 0, plain, SWEPT, SCALE, False, CAUSAL
-    )
+    state = _sweep(state, q, own, k, v, plain, end, EDGE, SCALE, True, CAUSAL)
+    mixed, top, total = _sweep(state, q, own, k, v, 0, plain, SWEPT, SCALE, False, CAUSAL)
     store_tokens(out, row, head, heads, own, queries, mixed / total[:, None])
     if log_sum is not None:
         at = (row * heads + head) * queries + own
@@ -193,20 +150,17 @@ def attend(
     scale: float = SCALE,
     causal: bool = False,
     log_sum: Tensor | None = None,
-    low_rank: tuple[Tensor, Tensor] | None = None,
 ) -> None:
     """Fill the dense `out` and, if given, the (B, H, T) base-2 `log_sum`.
 
-    `scale` turns a dot product into a base-2 score. `low_rank` is the dense (B, T, rank) samples
-    and the (rank, 3, H, 16) update of Q, K and V, in their dtype.
+    `scale` turns a dot product into a base-2 score.
     """
     batch, queries, heads, _ = out.shape
-    samples, update = low_rank or (None, None)
     tiles = choose_tiles(queries, out.dtype, LARGE)
     attention_kernel[(batch * heads * triton.cdiv(queries, tiles.own),)](
         query, key, value, query.stride()[:3], key.stride()[:3], value.stride()[:3],
-        samples, update, out, log_sum, batch, heads, queries, key.shape[1],
-        SCALE=scale, CAUSAL=causal, RANK=0 if update is None else len(update),
+        out, log_sum, heads, queries, key.shape[1],
+        SCALE=scale, CAUSAL=causal,
         OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,
         maxnreg=None if out.dtype == torch.float32 else REGISTERS,
     )  # fmt: skip

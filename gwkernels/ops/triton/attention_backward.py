@@ -54,13 +54,13 @@ def _sweep_keys(
     return d_query
 
 
-@triton.jit(do_not_specialize=["batch", "queries", "keys"])
+@triton.jit(do_not_specialize=["queries", "keys"])
 def query_gradient_kernel(
     query, key, value, d_out, query_strides, key_strides, value_strides, out_strides,
-    statistics, pitch, batch, heads, queries, keys, out, log_sums, d_query,
+    statistics, pitch, heads, queries, keys, out, log_sums, d_query,
     CAUSAL: tl.constexpr, OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
-    row, head, first = locate(batch, heads, queries, OWN, False)
+    row, head, first = locate(heads, queries, OWN)
     own = first + tl.arange(0, OWN)
     q = load_tokens(open_head(query, query_strides, row, head, queries), own, True)
     o = load_tokens(open_head(out, out_strides, row, head, queries), own, True)
@@ -80,14 +80,14 @@ def query_gradient_kernel(
     store_tokens(d_query, row, head, heads, own, queries, d_q * NATURAL)
 
 
-@triton.jit(do_not_specialize=["batch", "queries", "keys"])
+@triton.jit(do_not_specialize=["queries", "keys"])
 def key_gradient_kernel(
     query, key, value, d_out, query_strides, key_strides, value_strides, out_strides,
-    statistics, pitch, batch, heads, queries, keys, d_key, d_value,
+    statistics, pitch, heads, queries, keys, d_key, d_value,
     CAUSAL: tl.constexpr, OWN: tl.constexpr, SWEPT: tl.constexpr,
 ):  # fmt: skip
     """Works on the transposed scores, so that no tile in registers needs transposing."""
-    row, head, start = locate(batch, heads, keys, OWN, False)
+    row, head, start = locate(heads, keys, OWN)
     own = start + tl.arange(0, OWN)
     k = load_tokens(open_head(key, key_strides, row, head, keys), own, True)
     v = load_tokens(open_head(value, value_strides, row, head, keys), own, True)
@@ -133,6 +133,6 @@ def attend_backward(
     ):
         tiles = choose_tiles(tokens, query.dtype, LARGE)
         kernel[(batch * heads * triton.cdiv(tokens, tiles.own),)](
-            *shared, batch, heads, queries, keys, *arrays,
+            *shared, heads, queries, keys, *arrays,
             CAUSAL=causal, OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,
         )  # fmt: skip

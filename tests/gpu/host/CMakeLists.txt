@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(root ${PROJECT_SOURCE_DIR}/../../..)
 file(GLOB kernels ${root}/csrc/cuda/*.cu)
-set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-O1;-march=native")
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-march=native;-fopenmp-simd;-fno-strict-aliasing")
 
 foreach(name plain checked)
   nanobind_add_module(${name} NB_STATIC NOMINSIZE NOSTRIP ${root}/python/cuda.cpp ${kernels})
@@ -16,6 +16,7 @@ foreach(name plain checked)
   target_compile_definitions(${name} PRIVATE GWK_DEVICE=cpu GWK_VERSION="${VERSION}" GWK_DIGEST="${DIGEST}")
 endforeach()
 
+target_compile_options(plain PRIVATE -O2)
 set(sanitize -fsanitize=address,alignment,signed-integer-overflow,shift -fno-sanitize-recover=all)
-target_compile_options(checked PRIVATE ${sanitize} -g1)
+target_compile_options(checked PRIVATE ${sanitize} -O1 -g1)
 target_link_options(checked PRIVATE ${sanitize})

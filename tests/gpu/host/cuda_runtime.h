@@ -9,6 +9,8 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -30,6 +32,18 @@
 using std::fabs, std::fmax, std::min, std::sqrt;
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
+inline float __fdividef(float x, float y) { return x / y; }
+template <class T>
+T __ldg(const T* from) {
+  return *from;
+}
+
+struct float2 {
+  float x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 struct alignas(16) float4 {
   float x, y, z, w;
 };
@@ -61,28 +75,47 @@ enum class Wait { kWarp, kBlock, kDone };
 // Where a thread stands. The lanes of a warp must agree on it whenever they meet.
 struct Place {
   Wait wait;
-  int line, shuffles, tile_calls;
+  int line, exchanges, tile_calls;
   bool operator==(const Place&) const = default;
 };
 
+// swapcontext makes a system call each time, so it only starts a fiber.
+using Jump = void* [5];
+
 struct Thread {
-  ucontext_t context;
+  ucontext_t start;
+  Jump resume;
   Place place;
-  double posted[2];  // two, so that a shuffle needs only one barrier
 };
 
 inline Thread threads[kMaxThreads];
 inline char stacks[kMaxThreads][32 << 10];
-inline ucontext_t scheduler;
+inline Jump scheduler;
 inline std::function<void()> body;
 inline std::map<void*, int> opted_in;
 
 inline Thread& self() { return threads[threadIdx.x]; }
 
-inline void wait(Wait kind, int line) {
+[[gnu::noipa, gnu::no_sanitize_address]] inline void jump(Jump to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noipa, gnu::no_sanitize_address]] inline void wait(Wait kind, int line) {
   self().place.wait = kind;
   self().place.line = line;
-  swapcontext(&self().context, &scheduler);
+  if (!__builtin_setjmp(self().resume)) jump(scheduler);
+}
+
+[[gnu::noipa, gnu::no_sanitize_address]] inline void run_thread() {
+  static ucontext_t abandoned;
+  if (__builtin_setjmp(scheduler)) return;
+  if (self().place.line) jump(self().resume);
+  swapcontext(&abandoned, &self().start);
+}
+
+// Where a warp's lanes exchange a T. There are two, so that an exchange needs only one barrier.
+template <class T>
+T& of_warp() {
+  static T places[2];
+  return places[self().place.exchanges++ % 2];
 }
 
 // Runs a warp up to the block's next barrier, or to its end.
@@ -91,7 +124,7 @@ inline Place run_warp(int warp, bool reversed) {
   while (true) {
     for (int i = 0; i < kWarp; ++i) {
       threadIdx.x = warp * kWarp + (reversed ? kWarp - 1 - i : i);
-      swapcontext(&scheduler, &self().context);
+      run_thread();
     }
     for (int i = 1; i < kWarp; ++i) require(lanes[i].place == lanes[0].place, "a warp diverged");
     if (lanes[0].place.wait != Wait::kWarp) return lanes[0].place;
@@ -106,9 +139,9 @@ inline void run_block(int count, int shared_bytes) {
   ASAN_POISON_MEMORY_REGION(gwk::cuda::shared_memory + shared_bytes, kMaxShared - shared_bytes);
   for (int i = 0; i < count; ++i) {
     threads[i].place = {};
-    getcontext(&threads[i].context);
-    threads[i].context.uc_stack = {stacks[i], 0, sizeof stacks[i]};
-    makecontext(&threads[i].context, [] { body(), wait(Wait::kDone, 0); }, 0);
+    getcontext(&threads[i].start);
+    threads[i].start.uc_stack = {stacks[i], 0, sizeof stacks[i]};
+    makecontext(&threads[i].start, [] { body(), wait(Wait::kDone, 0); }, 0);
   }
   const int warps = count / kWarp;
   for (Place first{}; first.wait != Wait::kDone;) {
@@ -126,12 +159,25 @@ inline void __syncthreads(int line = __builtin_LINE()) { host::wait(host::Wait::
 inline void __syncwarp(int line = __builtin_LINE()) { host::wait(host::Wait::kWarp, line); }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int flip, int line = __builtin_LINE()) {
-  host::require(mask == ~0u && flip < host::kWarp, "only whole warps shuffle");
-  const int turn = host::self().place.shuffles++ % 2;
-  host::self().posted[turn] = value;
+T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
+  host::require(mask == ~0u && lane < host::kWarp, "only whole warps shuffle");
+  auto& values = host::of_warp<T[host::kWarp]>();
+  values[threadIdx.x % host::kWarp] = value;
   __syncwarp(line);
-  return T(host::threads[threadIdx.x ^ flip].posted[turn]);
+  return values[lane];
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int flip, int line = __builtin_LINE()) {
+  return __shfl_sync(mask, value, threadIdx.x % host::kWarp ^ flip, line);
+}
+
+inline bool __any_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+  host::require(mask == ~0u, "only whole warps vote");
+  auto& votes = host::of_warp<bool[host::kWarp]>();
+  votes[threadIdx.x % host::kWarp] = vote;
+  __syncwarp(line);
+  return std::ranges::count(votes, true);
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
@@ -179,7 +225,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   }
   host::body = [&] { kernel(args...); };
   // The test of a huge batch looks only at its last rows.
-  const unsigned first = std::getenv("HOST_LAST_BLOCK_ONLY") ? config->gridDim.x - 1 : 0;
+  const char* rows = std::getenv("HOST_LAST_OF_ROWS");
+  const unsigned first =
+      rows ? config->gridDim.x - 1 - (config->gridDim.x - 1) / std::atoi(rows) : 0;
   for (blockIdx.x = first; blockIdx.x < config->gridDim.x; ++blockIdx.x) {
     host::run_block(count, config->dynamicSmemBytes);
   }

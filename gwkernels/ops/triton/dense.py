@@ -1,9 +1,9 @@
-"""The encoder's dense stages, for inference, on folded weights.
+"""The dense stages, for inference, on folded weights.
 
     embed:         x = samples W + table
     finish_layer:  x = norm(x + mixed W);  x = norm(x + feed_forward(x))
 
-Each ends by projecting x for the attention that follows. A program keeps a tile of tokens in
+Each ends by projecting x for what follows. A program keeps a tile of tokens in
 registers throughout and streams the weights from L2, so a token passes through HBM once per stage,
 which is the bound.
 """
@@ -42,8 +42,8 @@ REGISTERS = 224
 class LayerWeights(NamedTuple):
     attention: tuple[Pair, Pair]
     """The output layer and the norm."""
-    branches: list[tuple[Pair, ...]]
-    """The ordinary feed-forward's two layers and norm, then any edge-on one's three and norm."""
+    branches: tuple[tuple[Pair, ...], ...]
+    """Any feed-forward's two layers and norm, then any edge-on one's three and norm."""
 
 
 @triton.jit
@@ -55,21 +55,8 @@ def _locate(span, TOKENS: tl.constexpr):
     tiles = tl.cdiv(span, TOKENS)
     group, within = tl.program_id(0) // tiles, tl.program_id(0) % tiles * TOKENS
     tokens, left = tl.arange(0, TOKENS)[:, None], span - within
-    return group, group.to(tl.int64) * span + within, tl.minimum(tokens, left - 1), tokens < left
-
-
-@triton.jit
-def _embed(samples, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK):
-    PADDED: tl.constexpr = (RANK + tile.PART - 1) // tile.PART * tile.PART
-    x = tile.zeros(tokens.shape[0], columns)
-    positions = ((start % length).to(tl.int32) + tokens) % length
-    x = tile.add_loaded(x, embedding[1] + positions * WIDTH, columns)
-    samples += start * RANK
-    for first in range(0, RANK, CHUNK):
-        inputs = first + tl.arange(0, CHUNK)
-        chunk = tl.load(samples + tokens * RANK + inputs[None, :], inputs[None, :] < RANK, 0.0)
-        x = tile.scatter(x, columns, chunk, inputs, embedding[0], PADDED)
-    return x
+    group = group.to(tl.int64)
+    return group, group * span + within, tl.minimum(tokens, left - 1), tokens < left
 
 
 @triton.jit
@@ -89,7 +76,19 @@ def embed_kernel(
 ):  # fmt: skip
     _, start, tokens, live = _locate(span, TOKENS)
     columns = tile.split_columns(WIDTH)
-    x = _embed(samples, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK)
+    weight, remainder, table = embedding
+    PADDED: tl.constexpr = (RANK + tile.PART - 1) // tile.PART * tile.PART
+    positions = ((start % length).to(tl.int32) + tokens) % length
+    x = tile.add_loaded(tile.zeros(TOKENS, columns), table + positions * WIDTH, columns)
+    samples += start * RANK
+    for first in range(0, RANK, CHUNK):
+        inputs = first + tl.arange(0, CHUNK)
+        chunk = tl.load(samples + tokens * RANK + inputs[None, :], inputs[None, :] < RANK, 0.0)
+        x = tile.scatter(x, columns, chunk, inputs, weight, PADDED)
+        if weight.dtype.element_ty == tl.float16:
+            # Rounding here would move a forecast more than all other rounding together.
+            x = tile.scatter(x, columns, chunk - chunk.to(tl.float16), inputs, weight, PADDED)
+            x = tile.scatter(x, columns, chunk, inputs, remainder, PADDED)
     tile.store(out + start * WIDTH + tokens * WIDTH, columns, x, live)
     _project(x, columns, projection, projected, start, tokens, live, WIDTH, OUTPUTS, CHUNK)
 
@@ -117,24 +116,38 @@ def _feed_forward(x, columns, mlp, WIDTH, HIDDEN, CHUNK):
     return tile.normalize(x, columns, mlp[len(mlp) - 1], WIDTH)
 
 
-@triton.jit(do_not_specialize=["span"])
+@triton.jit
+def _embed_few(samples, embedding, positions, columns, RANK: tl.constexpr, WIDTH):
+    """One row's tokens of RANK numbers each, in float32."""
+    x = tile.zeros(positions.shape[0], columns)
+    x = tile.add_loaded(x, embedding[1] + positions * WIDTH, columns)
+    for r in tl.static_range(RANK):
+        sample, updated = tl.load(samples + positions * RANK + r), ()
+        for i in tl.static_range(len(x)):
+            updated += (x[i] + sample * tl.load(embedding[0] + r * WIDTH + columns[i])[None, :],)
+        x = updated
+    return x
+
+
+@triton.jit(do_not_specialize=["span", "source_stride"])
 def finish_layer_kernel(
-    mixed, source, embedding, attention, mlp, edge_on, out, projection, projected, span, length,
-    INNER, HIDDEN,
+    mixed, source, source_stride, embedding, attention, branches, edge_on, plans,
+    out, projection, projected, span, INNER, HIDDEN,
     RANK: tl.constexpr, WIDTH: tl.constexpr, OUTPUTS: tl.constexpr, TOKENS: tl.constexpr,
-    CHUNK: tl.constexpr, HIDDEN_CHUNK: tl.constexpr, BRANCH: tl.constexpr,
+    CHUNK: tl.constexpr, OUTPUT_CHUNK: tl.constexpr,
 ):  # fmt: skip
     """INNER and HIDDEN are run-time numbers, since their loops would spill if unrolled."""
     group, start, tokens, live = _locate(span, TOKENS)
-    if edge_on is not None:  # noqa: SIM102 (decided at compile time)
-        if tl.load(edge_on + group) != BRANCH:
+    if plans is not None:  # noqa: SIM102 (decided at compile time)
+        if tl.load(plans + group) == 0:
             return
     columns = tile.split_columns(WIDTH)
     if embedding is None:
         source += start * WIDTH
         x = tile.add_loaded(tile.zeros(TOKENS, columns), source + tokens * WIDTH, columns)
     else:
-        x = _embed(source, embedding, start, tokens, length, columns, RANK, WIDTH, CHUNK)
+        positions = (start - group * span).to(tl.int32) + tokens
+        x = _embed_few(source + group * source_stride, embedding, positions, columns, RANK, WIDTH)
     for first in range(0, INNER, CHUNK):
         inputs = first + tl.arange(0, CHUNK)
         chunk = tl.load(mixed + start * INNER + tokens * INNER + inputs[None, :])
@@ -142,18 +155,25 @@ def finish_layer_kernel(
     x = tile.add_loaded(x, attention[0][1], columns)
     x = tile.normalize(x, columns, attention[1], WIDTH)
 
-    x = _feed_forward(x, columns, mlp, WIDTH, HIDDEN, HIDDEN_CHUNK)
-    tile.store(out + start * WIDTH + tokens * WIDTH, columns, x, live)
-    if projection is not None:
-        _project(x, columns, projection, projected, start, tokens, live, WIDTH, OUTPUTS, CHUNK)
+    if len(branches) == 2:
+        if tl.load(edge_on + group) != 0:
+            x = _feed_forward(x, columns, branches[1], WIDTH, HIDDEN, CHUNK)
+        else:
+            x = _feed_forward(x, columns, branches[0], WIDTH, HIDDEN, CHUNK)
+    elif len(branches) == 1:
+        x = _feed_forward(x, columns, branches[0], WIDTH, HIDDEN, CHUNK)
+    if out is not None:
+        tile.store(out + start * WIDTH + tokens * WIDTH, columns, x, live)
+    _project(x, columns, projection, projected, start, tokens, live, WIDTH, OUTPUTS, OUTPUT_CHUNK)
 
 
 def embed(
-    samples: Tensor, embedding: Pair, out: Tensor, projection: Pair, projected: Tensor
+    samples: Tensor, embedding: tuple[Tensor, ...], out: Tensor, projection: Pair, projected: Tensor
 ) -> None:
     """(B, T, rank) samples -> (B, T, width) `out`, and its projection.
 
-    `embedding` is the (width, rank) weight, padded with zeros to whole parts, and the table.
+    `embedding` is the (width, rank) weight, padded with zeros to whole parts, what rounding took
+    from it, and the table.
     """
     (batch, length, rank), width = samples.shape, out.shape[2]
     shape, outputs = SHAPES[projected.dtype], len(projection[0])
@@ -167,28 +187,28 @@ def embed(
 def finish_layer(
     mixed: Tensor,
     source: Tensor,
-    embedding: Pair | None,
     weights: LayerWeights,
     edge_on: Tensor,
-    out: Tensor,
-    projection: Pair | None,
-    projected: Tensor | None,
+    out: Tensor | None,
+    projection: Pair,
+    projected: Tensor,
+    embedding: Pair | None = None,
+    plans: Tensor | None = None,
 ) -> None:
     """(B, T, inner) `mixed`, attention's output -> (B, T, width) `out`, and its projection.
 
-    `source` is the layer's input, and may be `out`. With `embedding`, it is the samples from which
-    that input is rebuilt.
+    `source` is the layer's input, and may be `out`. With `embedding`, a (rank, width) weight and a
+    table, it is the samples from which that input is rebuilt. Rows whose plan is zero are skipped.
+    The feed-forward's hidden layers are padded to whole parts.
     """
-    (batch, length, inner), branched = mixed.shape, len(weights.branches) > 1
-    shape, outputs = SHAPES[mixed.dtype], 0 if projection is None else len(projection[0])
-    groups, span = (batch, length) if branched else (1, batch * length)
-    # A launch per branch, whose programs skip the other's rows.
-    for branch, mlp in enumerate(weights.branches):
-        hidden = len(mlp[0][0])
-        finish_layer_kernel[(groups * triton.cdiv(span, shape.tokens),)](
-            mixed, source, embedding, weights.attention, mlp, edge_on if branched else None,
-            out, projection, projected, span, length, inner, hidden,
-            RANK=source.shape[2], WIDTH=out.shape[2], OUTPUTS=outputs, TOKENS=shape.tokens,
-            CHUNK=math.gcd(shape.chunk, inner), HIDDEN_CHUNK=math.gcd(shape.chunk, hidden),
-            BRANCH=branch, maxnreg=REGISTERS, num_warps=shape.warps, **FUSION,
-        )  # fmt: skip
+    (batch, length, inner), (outputs, width) = mixed.shape, projection[0].shape
+    shape, hidden = SHAPES[mixed.dtype], len(weights.branches[0][0][0]) if weights.branches else 0
+    by_row = len(weights.branches) > 1 or embedding is not None or plans is not None
+    groups, span = (batch, length) if by_row else (1, batch * length)
+    finish_layer_kernel[(groups * triton.cdiv(span, shape.tokens),)](
+        mixed, source, source.stride(0), embedding, *weights, edge_on, plans,
+        out, projection, projected, span, inner, hidden,
+        RANK=source.shape[2], WIDTH=width, OUTPUTS=outputs, TOKENS=shape.tokens,
+        CHUNK=math.gcd(shape.chunk, inner), OUTPUT_CHUNK=math.gcd(shape.chunk, outputs),
+        maxnreg=REGISTERS, num_warps=shape.warps, **FUSION,
+    )  # fmt: skip
