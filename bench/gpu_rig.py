@@ -10,6 +10,7 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from gwkernels.model.checkpoint import Checkpoint
+from gwkernels.waveforms.examples import example_waveforms
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if REHEARSAL else "cuda"
@@ -20,6 +21,7 @@ BACKENDS = {
     **({} if REHEARSAL else {"efficient": SDPBackend.EFFICIENT_ATTENTION}),
 }
 EXPS_PER_CYCLE = 16  # of one SM
+DISTINCT = 2 if REHEARSAL else 128
 
 
 def size(full, rehearsed=2):
@@ -34,6 +36,13 @@ def checkpoint(model):
         names = {"compact": "patches", "higher-modes": "samples", "quadrupole": "real"}
         return random_checkpoint(CONFIGS[names[model]])
     return Checkpoint.load(model)
+
+
+@cache
+def inspirals(model, batch):
+    length = checkpoint(model).config.input_length
+    distinct = torch.from_numpy(example_waveforms(DISTINCT, 7))[:, 2450 - length : 2450]
+    return distinct.to(DEVICE)[torch.arange(batch) % DISTINCT]
 
 
 def finished(work):

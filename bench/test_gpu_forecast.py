@@ -6,17 +6,16 @@ from functools import cache
 import gpu_rig as rig
 import pytest
 import torch
+from gpu_rig import DISTINCT, inspirals
 from peers import Graphed, attend_by_matmul, attend_by_sums, attend_without_cudnn
 
 from gwkernels import Forecaster
 from gwkernels.engines import create_engine
 from gwkernels.ops import REFERENCE
-from gwkernels.waveforms.examples import example_waveforms
 from gwkernels.waveforms.overlap import mismatch
 
 pytestmark = rig.MARKS
 ALLOWED_MISMATCH = 1e-5
-DISTINCT = rig.size(128)
 CASES = [("higher-modes", 4096), ("higher-modes", 1), ("compact", 65_536), ("compact", 1)]
 PEER_CHUNKS = {"higher-modes": 1024, "compact": 32_768}
 PRECISIONS = {
@@ -24,13 +23,6 @@ PRECISIONS = {
     "float16 autocast": {"dtype": torch.float32, "autocast": True},
     "float32": {"dtype": torch.float32},
 }
-
-
-@cache
-def inspirals(model, batch):
-    length = rig.checkpoint(model).config.input_length
-    distinct = torch.from_numpy(example_waveforms(DISTINCT, 7))[:, 2450 - length : 2450]
-    return distinct.to(rig.DEVICE)[torch.arange(batch) % DISTINCT]
 
 
 @cache

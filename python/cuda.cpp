@@ -24,7 +24,7 @@ using Dtype = nb::dlpack::dtype;
 using Shape = std::vector<std::int64_t>;
 
 constexpr Dtype kHalf{std::uint8_t(nb::dlpack::dtype_code::Float), 16, 1};
-constexpr std::uintptr_t kAlignment = 32;  // of a tensor-core load
+constexpr std::uintptr_t kAlignment = 16;  // of the widest load
 
 void require(bool condition, const std::string& message) {
   if (!condition) throw std::invalid_argument(message);
@@ -187,12 +187,14 @@ class BoundDecoder {
     bind_weights();
     bind_buffers(field(config, "decoder_patch"), field(config, "channels"));
     select_device(arrays_.device());
-    prepare(d_);
+    block_rows_ = prepare(d_);
   }
 
+  int block_rows() const { return block_rows_; }
+
   void decode(int rows, int rows_per_block, int known, int steps, Stream stream) const {
-    require(0 < rows_per_block && rows_per_block <= (d_.plans ? 1 : kBlockRows),
-            "rows_per_block must fit a tile, and be 1 with plans");
+    require(0 < rows_per_block && rows_per_block <= (d_.plans ? 1 : block_rows_),
+            "rows_per_block must fit a block, and be 1 with plans");
     gwk::cuda::decode(d_, start(arrays_, d_.tokens, {rows, known, steps}), rows_per_block, stream);
   }
 
@@ -239,9 +241,10 @@ class BoundDecoder {
   }
 
   Linear linear(const std::string& name, int inputs, int outputs) {
-    const void* weight = d_.mixed ? arrays_.get(name + ".weight", kHalf,
-                                                {outputs / kTile, inputs / kTile, kTile, kTile})
-                                  : arrays_.get(name + ".weight", {inputs, outputs});
+    const int depth = (inputs / kTile + kTilesInFlight - 1) / kTilesInFlight * kTilesInFlight;
+    const void* weight = d_.mixed
+                             ? arrays_.get(name + ".weight", kHalf, {outputs / kTile, depth, 32, 8})
+                             : arrays_.get(name + ".weight", {inputs, outputs});
     return {weight, arrays_.get(name + ".bias", {outputs}), inputs, outputs};
   }
 
@@ -256,7 +259,7 @@ class BoundDecoder {
   }
 
   Arrays arrays_;
-  int capacity_;
+  int capacity_, block_rows_;
   Decoder d_{};
 };
 
@@ -366,6 +369,7 @@ NB_MODULE(_gwkernels_cuda, m) {
   nb::class_<BoundDecoder>(m, "Decoder")
       .def(nb::init<nb::handle, nb::dict, bool, float>(), "config"_a, "arrays"_a, "mixed"_a,
            "norm_eps"_a)
+      .def_prop_ro("block_rows", &BoundDecoder::block_rows)
       .def("decode", &BoundDecoder::decode, "rows"_a, "rows_per_block"_a, "known"_a, "steps"_a,
            "stream"_a);
 

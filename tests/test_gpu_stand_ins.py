@@ -73,7 +73,7 @@ def test_the_cuda_kernels_under_address_sanitizer(host_build):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_cuda_kernels_compile_without_spills(capability, tmp_path):
     for source in (ROOT / "csrc" / "cuda").glob("*.cu"):
-        flags = "-std=c++20", "-O3", f"-arch=sm_{capability}", "-cubin", "-Xptxas=-v"
+        flags = "-std=c++20", "-O3", "-Icsrc", f"-arch=sm_{capability}", "-cubin", "-Xptxas=-v"
         report = run("nvcc", *flags, source, "-o", tmp_path / "kernels.cubin").stderr
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
 

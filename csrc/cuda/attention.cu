@@ -44,7 +44,7 @@ class Block {
         row(row),
         head(head),
         start(start),
-        first(start + __shfl_sync(~0u, threadIdx.x / kWarp, 0) * S::kWarpQueries),
+        first(start + warp_index() * S::kWarpQueries),
         samples(a.samples + row * a.sample_stride + (a.rank > 1 ? threadIdx.x % 2 : 0)) {
     const half* queries = open(a.query);
     half2 sample[2];

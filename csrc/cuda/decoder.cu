@@ -1,7 +1,7 @@
 // The decoder: embedding, causal self-attention on a growing cache, cross-attention, feed-forward,
 // and the head, whose output is the next step's input.
 //
-// A block takes up to 16 waveforms, which are the rows of every matrix product. Their activations
+// A block takes up to 32 waveforms, which are the rows of every matrix product. Their activations
 // stay in shared memory, the residual stream in float32. Blocks never talk to each other.
 //
 // One launch runs all steps. A small batch is bound by the latency of L2, a dozen times a layer,
@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "linear.cuh"
-#include "softmax.cuh"
+#include "query_softmax.cuh"
 
 namespace gwk::cuda {
 
@@ -20,34 +20,33 @@ extern __shared__ __align__(128) unsigned char shared_memory[];
 namespace {
 
 constexpr int kSkew = 8;  // added to each pitch, so that rows start in different banks
-constexpr int kNormLanes = 16;
+constexpr int kNormLanes = 8;
 constexpr int kHeadLanes = 4;
 static_assert(kBlockRows * kNormLanes <= kThreads);
 
-// Where a block's matrices lie in shared memory, in bytes. Each has kBlockRows rows.
+// Where a block's matrices lie in shared memory, in bytes. Each has whole tiles of rows.
 struct Layout {
   int float_pitch, operand_pitch, patch_pitch;
-  int residual, query, patch, normed, hidden, spare, staging, bytes;
+  int residual, query, patch, normed, hidden, spare, bytes;
 };
 
-template <class T>
-Layout lay_out(const Decoder& d) {
+Layout lay_out(const Decoder& d, int rows) {
   const int widest = std::max(d.width, d.heads * kHeadSize);
+  const int stored = d.mixed ? sizeof(half) : sizeof(float);
   Layout l{widest + kSkew, std::max(widest, d.hidden) + kSkew, d.embedding.inputs};
-  const auto take = [&l](int row_bytes) {
-    return std::exchange(l.bytes, l.bytes + kBlockRows * row_bytes);
+  const auto take = [&](int row_bytes) {
+    return std::exchange(l.bytes, l.bytes + ceil_div(rows, kTile) * kTile * row_bytes);
   };
   l.residual = take(l.float_pitch * sizeof(float));
   l.query = take(l.float_pitch * sizeof(float));
   l.patch = take(l.patch_pitch * sizeof(float));
-  l.normed = take(l.operand_pitch * sizeof(T));
-  l.hidden = take(l.operand_pitch * sizeof(T));
-  l.spare = take(d.branch_count == 2 ? l.operand_pitch * sizeof(T) : 0);
-  l.staging = take(std::is_same_v<T, half> ? kWarps * kTile * sizeof(float) : 0);
+  l.normed = take(l.operand_pitch * stored);
+  l.hidden = take(l.operand_pitch * stored);
+  l.spare = take(d.branch_count == 2 ? l.operand_pitch * stored : 0);
   return l;
 }
 
-// T is the stored type. Every method is called by the whole block, and ends with a barrier.
+// T is the stored type. Every method is called by the whole block, and begins with a barrier.
 template <class T>
 class Block {
  public:
@@ -65,22 +64,20 @@ class Block {
   // The last layer ends with the next patch.
   __device__ __forceinline__ void run_layer(int step, int index) {
     const Layer& layer = d.layers[index];
-    const auto to_attention = [&](int row, int column, float x) {
-      if (column < inner()) {
-        query()[row][column] = x;
-      } else {
-        cached(own_cache(), d.tokens, row, step, index)[column - inner()] = T(x);
-      }
+    const auto to_query = [&](int row, int column, float2 x) { store2(query()[row] + column, x); };
+    const auto to_attention = [&](int row, int column, float2 x) {
+      if (column < inner()) return to_query(row, column, x);
+      store2(cached(own_cache(), d.tokens, row, step, index) + (column - inner()), x);
     };
     if (index == 0) embed(step);
     if (index == 0 && d.first_qkv.weight) {
-      linear(patch(), at_position(d.first_qkv, step), to_attention);
+      multiply(patch(), rows, at_position(d.first_qkv, step), to_attention);
     } else {
-      linear(normed(), layer.qkv, to_attention);
+      multiply(normed(), rows, layer.qkv, to_attention);
     }
     attend(own_cache(), d.tokens, step + 1, index);
     project_and_norm(layer.self_out, layer.self_norm);
-    linear(normed(), layer.query, [&](int row, int column, float x) { query()[row][column] = x; });
+    multiply(normed(), rows, layer.query, to_query);
     attend(static_cast<const T*>(d.memory_cache), d.memory_tokens, d.memory_tokens, index);
     project_and_norm(layer.cross_out, layer.cross_norm);
     feed_forward(layer);
@@ -89,54 +86,70 @@ class Block {
 
  private:
   __device__ __forceinline__ void embed(int step) {
-    each(l.patch_pitch,
-         [&](int row, int i) { patch()[row][i] = i < d.patch_size ? trail(row, step)[i] : 0.0f; });
     __syncthreads();
-    linear(patch(), at_position(d.embedding, step), [&](int row, int column, float x) {
-      residual()[row][column] = x;
-      normed()[row][column] = T(x);
+#pragma unroll 1
+    for (int item = kept(threadIdx.x); item < rows * l.patch_pitch; item += kThreads) {
+      const int row = item / l.patch_pitch, i = item % l.patch_pitch;
+      patch()[row][i] = i < d.patch_size ? trail(row, step)[i] : 0.0f;
+    }
+    multiply(patch(), rows, at_position(d.embedding, step), [&](int row, int column, float2 x) {
+      store2(residual()[row] + column, x);
+      store2(normed()[row] + column, x);
     });
   }
 
   // Over a cache's first `count` tokens, into `hidden`. The fewer the rows, the more lanes share
   // one head's softmax.
   __device__ __forceinline__ void attend(const T* cache, int capacity, int count, int index) {
-    const int pairs = rows * d.heads;
+    constexpr int kInFlight = 3;
+    const int softmaxes = rows * d.heads;
     int lanes = kWarp;
-    while (lanes > 1 && (lanes * pairs > kThreads || lanes >= 2 * count)) lanes /= 2;
-    in_groups(pairs, lanes, [&](int pair, int lane, bool writes) {
-      const int row = pair / d.heads, head = pair % d.heads;
-      Softmax softmax;
+    while (lanes > 2 && (lanes * softmaxes > kThreads || lanes * kInFlight >= 4 * count))
+      lanes /= 2;
+    in_groups(softmaxes, lanes, [&](int item, int lane, bool exists) {
+      const int row = item / d.heads, column = item % d.heads * kHeadSize + lane % 2 * kHalfHead;
+      const auto q = *reinterpret_cast<const HalfHead<float>*>(query()[row] + column);
+      QuerySoftmax softmax;
 #pragma unroll 1
-      for (int token = lane; token < count; token += lanes) {
-        const T* entry = cached(cache, capacity, row, token, index) + head * kHeadSize;
-        const Head<T> key = load_head(entry), value = load_head(entry + inner());
-        softmax.add(dot(load_head(query()[row] + head * kHeadSize), key), value);
+      for (int first = 0; first < count; first += lanes / 2 * kInFlight) {
+        const int own = first + lane / 2 * kInFlight;
+        HalfHead<T> keys[kInFlight], values[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+          const T* entry = cached(cache, capacity, row, min(own + i, count - 1), index) + column;
+          keys[i] = load_cached(entry), values[i] = load_cached(entry + inner());
+        }
+        softmax.add(q, keys, values, count - own);
       }
       softmax.merge(lanes);
-      if (writes) softmax.store(hidden()[row] + head * kHeadSize);
+      if (exists && lane < 2) {
+        *reinterpret_cast<HalfHead<T>*>(hidden()[row] + column) = softmax.mean<T>();
+      }
     });
   }
 
   __device__ __forceinline__ void project_and_norm(const Linear& out, const Norm& norm) {
-    linear(hidden(), out, [&](int row, int column, float x) { residual()[row][column] += x; });
+    multiply(hidden(), rows, out, [&](int row, int column, float2 x) { add(row, column, x); });
     normalize(norm, norm);
   }
 
   // A branch runs if any of the block's rows takes it, and adds to those rows only.
   __device__ __forceinline__ void feed_forward(const Layer& layer) {
     const auto relu_into = [](Matrix<T> to) {
-      return [to](int row, int column, float x) { to[row][column] = T(fmaxf(x, 0.0f)); };
+      return [to](int row, int column, float2 x) {
+        store2(to[row] + column, {fmaxf(x.x, 0.0f), fmaxf(x.y, 0.0f)});
+      };
     };
 #pragma unroll 1
     for (int branch = 0; branch < d.branch_count; ++branch) {
-      const unsigned takers = branch ? edge_on : ~edge_on & ((1u << rows) - 1);
+      const unsigned takers =
+          branch ? edge_on : ~edge_on << (kBlockRows - rows) >> (kBlockRows - rows);
       if (!takers) continue;
       const Mlp& mlp = layer.branches[branch];
-      linear(normed(), mlp.first, relu_into(branch ? spare() : hidden()));
-      if (branch) linear(spare(), mlp.middle, relu_into(hidden()));
-      linear(hidden(), mlp.last, [&](int row, int column, float x) {
-        if (takers >> row & 1) residual()[row][column] += x;
+      multiply(normed(), rows, mlp.first, relu_into(branch ? spare() : hidden()));
+      if (branch) multiply(spare(), rows, mlp.middle, relu_into(hidden()));
+      multiply(hidden(), rows, mlp.last, [&](int row, int column, float2 x) {
+        if (takers >> row & 1) add(row, column, x);
       });
     }
     normalize(layer.branches[0].norm, layer.branches[1].norm);
@@ -144,28 +157,35 @@ class Block {
 
   // Normalizes `residual` in place, with a copy in `normed`.
   __device__ __forceinline__ void normalize(const Norm& ordinary, const Norm& special) {
-    const int row = threadIdx.x / kNormLanes, lane = threadIdx.x % kNormLanes;
-    if (warp_start() / kNormLanes < rows) {
-      const int width = row < rows ? d.width : 0;
+    in_groups(rows, kNormLanes, [&](int row, int lane, bool exists) {
       const Norm& norm = edge_on >> row & 1 ? special : ordinary;
-      const float* __restrict__ weight = norm.weight, * __restrict__ bias = norm.bias;
       float* x = residual()[row];
+      const auto each = [&](auto work) {
+#pragma unroll 3
+        for (int i = 4 * lane; i < (exists ? d.width : 0); i += 4 * kNormLanes)
+          work(i, load4(x + i));
+      };
       float sum = 0, squares = 0;
-      for (int i = lane; i < width; i += kNormLanes) sum += x[i];
+      each([&](int, float4 v) { sum += (v.x + v.y) + (v.z + v.w); });
       const float mean = group_sum(sum, kNormLanes) / d.width;
-      for (int i = lane; i < width; i += kNormLanes) squares += (x[i] - mean) * (x[i] - mean);
+      const auto centred = [mean](float4 v) {
+        return float4{v.x - mean, v.y - mean, v.z - mean, v.w - mean};
+      };
+      each([&](int, float4 v) { squares = dot(centred(v), centred(v), squares); });
       const float scale = rsqrtf(group_sum(squares, kNormLanes) / d.width + d.norm_eps);
-      for (int i = lane; i < width; i += kNormLanes) {
-        x[i] = (x[i] - mean) * scale * weight[i] + bias[i];
-        normed()[row][i] = T(x[i]);
-      }
-    }
-    __syncthreads();
+      each([&](int i, float4 v) {
+        const float4 c = centred(v), w = load4(norm.weight + i), b = load4(norm.bias + i);
+        const float2 low{c.x * scale * w.x + b.x, c.y * scale * w.y + b.y};
+        const float2 high{c.z * scale * w.z + b.z, c.w * scale * w.w + b.w};
+        store2(x + i, low), store2(x + i + 2, high);
+        store2(normed()[row] + i, low), store2(normed()[row] + i + 2, high);
+      });
+    });
   }
 
   // The head, in float32 in either precision.
   __device__ __forceinline__ void predict(int step) {
-    in_groups(rows * d.patch_size, kHeadLanes, [&](int item, int lane, bool writes) {
+    in_groups(rows * d.patch_size, kHeadLanes, [&](int item, int lane, bool exists) {
       const int row = item / d.patch_size, output = item % d.patch_size;
       const int filter = (edge_on >> row & 1) * d.patch_size + output;
       const float bias = d.head_bias[filter];
@@ -174,36 +194,28 @@ class Block {
         sum = dot(load4(residual()[row] + i), load4(d.head_weight + filter * d.width + i), sum);
       }
       sum = group_sum(sum, kHeadLanes);
-      if (writes) trail(row, step + 1)[output] = sum + bias;
+      if (exists && lane == 0) trail(row, step + 1)[output] = sum + bias;
     });
   }
 
-  template <class Operand, class Emit>
-  __device__ __forceinline__ void linear(Matrix<Operand> in, const Linear& layer, Emit emit) {
-    multiply(in, rows, layer, shared<float>(l.staging), emit);
-    __syncthreads();
-  }
-
   // Gives each item a group of lanes. Spare groups of a busy warp repeat the last item, so that
-  // they can take part in shuffles; one lane per item is told to write.
+  // they can take part in shuffles, and are told that theirs does not exist.
   template <class Work>
   __device__ __forceinline__ void in_groups(int items, int lanes, Work work) {
-    const int lane = threadIdx.x % lanes;
-    for (int first = 0; first + warp_start() / lanes < items; first += kThreads / lanes) {
-      const int item = first + threadIdx.x / lanes;
-      work(min(item, items - 1), lane, lane == 0 && item < items);
-    }
+    const int thread = kept(threadIdx.x), lane = thread & (lanes - 1), shift = __ffs(lanes) - 1;
+    const int warp_start = warp_index() * kWarp >> shift;
     __syncthreads();
-  }
-
-  // The one loop with no barrier.
-  template <class Work>
-  __device__ void each(int columns, Work work) const {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < rows * columns; i += kThreads) work(i / columns, i % columns);
+    for (int first = 0; first + warp_start < items; first += kThreads >> shift) {
+      const int item = first + (thread >> shift);
+      work(min(item, items - 1), lane, item < items);
+    }
   }
 
-  __device__ static int warp_start() { return threadIdx.x / kWarp * kWarp; }
+  // These need no barrier.
+  __device__ void add(int row, int column, float2 x) {
+    store2(residual()[row] + column, load2(residual()[row] + column) + x);
+  }
   __device__ static Linear at_position(const Linear& map, int step) {
     return {map.weight, map.bias + step * map.outputs, map.inputs, map.outputs};
   }
@@ -237,11 +249,18 @@ class Block {
   const Job& job;
   const int first_row, rows;
   unsigned edge_on = 0;  // a bit per row
+  static_assert(kBlockRows == 32);
 };
 
-// Per thread. In half precision two blocks share an SM, to hide each other's latency.
+// Per thread. From Hopper on, two blocks in half precision share an SM, to hide each other's
+// latency.
+#if __CUDA_ARCH__ >= 900
 template <class T>
 constexpr int kRegisters = std::is_same_v<T, half> ? 80 : 128;
+#else
+template <class T>
+constexpr int kRegisters = 128;
+#endif
 
 template <class T>
 __global__ void __maxnreg__(kRegisters<T>)
@@ -254,15 +273,17 @@ __global__ void __maxnreg__(kRegisters<T>)
   }
 }
 
-Layout layout_of(const Decoder& d) { return d.mixed ? lay_out<half>(d) : lay_out<float>(d); }
 auto kernel_of(const Decoder& d) { return d.mixed ? decode_kernel<half> : decode_kernel<float>; }
 
 }  // namespace
 
-void prepare(const Decoder& d) { opt_in(kernel_of(d), layout_of(d).bytes); }
+int prepare(const Decoder& d) {
+  const int limit = opt_in(kernel_of(d), lay_out(d, kTile).bytes);
+  return lay_out(d, kBlockRows).bytes <= limit ? kBlockRows : kTile;
+}
 
 void decode(const Decoder& d, Job job, int rows_per_block, Stream stream) {
-  const Layout layout = layout_of(d);
+  const Layout layout = lay_out(d, rows_per_block);
   launch(kernel_of(d), ceil_div(job.rows, rows_per_block), kThreads, layout.bytes, stream, d,
          layout, job, rows_per_block);
 }

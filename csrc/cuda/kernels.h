@@ -9,9 +9,9 @@ struct __half;
 namespace gwk::cuda {
 
 constexpr int kHeadSize = 16;
-constexpr int kTile = 16;          // the side of a tensor-core product
-constexpr int kBlockRows = kTile;  // the most waveforms that one block decodes
-constexpr int kMaxLayers = 8;      // their descriptions must fit a kernel's 4 kB of parameters
+constexpr int kTile = 16;       // the side of a tensor-core product
+constexpr int kBlockRows = 32;  // the most waveforms that one block decodes
+constexpr int kMaxLayers = 8;   // their descriptions must fit a kernel's 4 kB of parameters
 constexpr int kAnchorWindow = 32;
 
 using Stream = std::uintptr_t;
@@ -118,8 +118,10 @@ void attend(const Attention& attention, int rows, Stream stream);
 
 // ---- The step-by-step decoder. "Stored" numbers are half in mixed precision, and float otherwise.
 
-// Float weights are (inputs, outputs). Half ones are (outputs / 16, inputs / 16, 16, 16): tiles
-// whose rows are outputs.
+constexpr int kTilesInFlight = 6;
+
+// Float weights are (inputs, outputs). Half ones are (outputs / 16, inputs / 16, 32, 8): tiles, as
+// each lane holds them for two products. Zeros pad the second axis to a multiple of kTilesInFlight.
 struct Linear {
   const void* weight;
   const float* bias;
@@ -161,7 +163,8 @@ struct Decoder {
 };
 
 // Lets the kernel have its shared memory on the current device. Call it before any capture.
-void prepare(const Decoder& decoder);
+// Returns the most rows that a block has room for.
+int prepare(const Decoder& decoder);
 // Runs every step in one launch. With plans, a block takes one row.
 void decode(const Decoder& decoder, Job job, int rows_per_block, Stream stream);
 

@@ -19,9 +19,9 @@ inline void check(cudaError_t status) {
 }
 
 // Allows a kernel all of the current card's shared memory, not just `bytes`: the models in a
-// process share the setting.
+// process share the setting. Returns that limit.
 template <class Kernel>
-void opt_in(Kernel* kernel, int bytes) {
+int opt_in(Kernel* kernel, int bytes) {
   int device = 0, limit = 0;
   cudaFuncAttributes attributes{};
   check(cudaGetDevice(&device));
@@ -33,6 +33,7 @@ void opt_in(Kernel* kernel, int bytes) {
                              " bytes of shared memory, and the card has " + std::to_string(limit));
   }
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+  return limit;
 }
 
 template <class... Args>
@@ -47,6 +48,9 @@ void launch(void (*kernel)(Args...), int blocks, int threads, int shared_bytes, 
 }
 
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// From a shuffle, so that the compiler knows that the lanes agree on it.
+__device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
 
 // The whole warp calls these. Each aligned group of `lanes`, a power of two, gets its own result.
 template <class T>

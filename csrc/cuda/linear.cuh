@@ -1,20 +1,18 @@
-// A linear layer on a block's 16 rows: emit(row, column, in[row] . weight[column] + bias[column]).
+// A linear layer on a block's rows. For even columns, emit(row, column, x) gets that output and the
+// next one. It begins with a barrier, after which the input must be ready.
 //
 // The input lies in shared memory, and the weights stream from L2, whose latency is the bound. So a
-// thread asks for several weights before it uses the first. Rows from `rows` on may hold anything:
-// they are multiplied, but never emitted, and rows do not mix.
+// thread asks for several weights before it uses the first. Rows from `rows` to the end of their
+// tile may hold anything: they are multiplied, but never emitted, and rows do not mix.
 #pragma once
 
-#include <cuda_fp16.h>
-#include <mma.h>
-
+#include "cuda/ptx.cuh"
 #include "launch.cuh"
 
 namespace gwk::cuda {
 
 constexpr int kThreads = 384;  // a warp for each tile of up to 192 outputs
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kTilesInFlight = 6;
 
 template <class T>
 struct Matrix {
@@ -24,72 +22,101 @@ struct Matrix {
   __device__ T* operator[](int row) const { return data + row * pitch; }
 };
 
+__device__ inline float2 load2(const float* from) { return *reinterpret_cast<const float2*>(from); }
 __device__ inline float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
+__device__ inline void store2(float* to, float2 x) { *reinterpret_cast<float2*>(to) = x; }
+__device__ inline void store2(half* to, float2 x) {
+  *reinterpret_cast<half2*>(to) = __float22half2_rn(x);
+}
+__device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 
 __device__ inline float dot(float4 a, float4 b, float sum) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// True float32: a thread takes a column.
+// True float32: a thread takes two columns of a few rows.
 template <class Emit>
-__device__ __forceinline__ void multiply(Matrix<float> in, int rows, const Linear& layer, float*,
+__device__ __forceinline__ void multiply(Matrix<float> in, int rows, const Linear& layer,
                                          Emit emit) {
+  constexpr int kRows = 4;
   const int n = layer.outputs;
-  for (int column = threadIdx.x; column < n; column += kThreads) {
+  __syncthreads();
+#pragma unroll 1
+  for (int item = kept(2 * threadIdx.x); item < n * ceil_div(rows, kRows); item += 2 * kThreads) {
+    const int column = item % n, first = item / n * kRows;
     const float* w = static_cast<const float*>(layer.weight) + column;
-    const float bias = layer.bias[column];
-    float sums[kBlockRows] = {};
+    float2 sums[kRows] = {};
 #pragma unroll 1
     for (int i = 0; i < layer.inputs; i += 4, w += 4 * n) {
-      const float4 weights{w[0], w[n], w[2 * n], w[3 * n]};
+      const float2 a = load2(w), b = load2(w + n), c = load2(w + 2 * n), d = load2(w + 3 * n);
 #pragma unroll
-      for (int row = 0; row < kBlockRows; ++row) {
-        sums[row] = dot(load4(in[row] + i), weights, sums[row]);
+      for (int row = 0; row < kRows; ++row) {
+        const float4 x = load4(in[first + row] + i);
+        sums[row] = {dot(x, {a.x, b.x, c.x, d.x}, sums[row].x),
+                     dot(x, {a.y, b.y, c.y, d.y}, sums[row].y)};
       }
     }
+    const float2 bias = load2(layer.bias + column);
 #pragma unroll
-    for (int row = 0; row < kBlockRows; ++row) {
-      if (row < rows) emit(row, column, sums[row] + bias);
+    for (int row = 0; row < kRows; ++row) {
+      if (first + row < rows) emit(first + row, column, sums[row] + bias);
     }
   }
 }
 
-// Tensor cores, summing in float32: a warp takes 16 columns. `staging` holds a tile per warp.
+// Tensor cores, summing in float32: a warp takes 16 columns. The weights go past L1, which is then
+// left with the biases and the norms.
 template <class Emit>
 __device__ __forceinline__ void multiply(Matrix<half> in, int rows, const Linear& layer,
-                                         float* staging, Emit emit) {
-  namespace wmma = nvcuda::wmma;
-  constexpr int kArea = kTile * kTile;
-  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp, depth = layer.inputs / kTile;
-  float* product = staging + warp * kArea;
-#pragma unroll 1
-  for (int tile = warp; tile * kTile < layer.outputs; tile += kWarps) {
-    const half* weights = static_cast<const half*>(layer.weight) + tile * depth * kArea;
-    const int column = tile * kTile + lane % kTile;
-    const float bias = layer.bias[column];
-    wmma::fragment<wmma::accumulator, kTile, kTile, kTile, float> sum;
-    wmma::fill_fragment(sum, 0.0f);
-#pragma unroll 1
-    for (int first = 0; first < depth; first += kTilesInFlight) {
-      wmma::fragment<wmma::matrix_a, kTile, kTile, kTile, half, wmma::row_major> a;
-      wmma::fragment<wmma::matrix_b, kTile, kTile, kTile, half, wmma::col_major> b[kTilesInFlight];
+                                         Emit emit) {
+  constexpr int kRowTiles = kBlockRows / kTile;
+  const int lane = kept(threadIdx.x % kWarp), depth = layer.inputs / kTile,
+            tiles = layer.outputs / kTile;
+  const int padded = ceil_div(depth, kTilesInFlight) * kTilesInFlight;
+  uint4 weights[kTilesInFlight];
+  const auto fetch = [&](int tile, int first) {
+    const uint4* from =
+        static_cast<const uint4*>(layer.weight) + ((tile * padded + first) * kWarp + lane);
 #pragma unroll
-      for (int i = 0; i < kTilesInFlight; ++i) {
-        wmma::load_matrix_sync(b[i], weights + min(first + i, depth - 1) * kArea, kTile);
-      }
+    for (int i = 0; i < kTilesInFlight; ++i) weights[i] = __ldcg(from + i * kWarp);
+  };
+  int tile = warp_index();
+  if (tile < tiles) fetch(tile, 0);
+  __syncthreads();
+  const SharedAddress input = shared_address(in[lane % kTile] + lane / kTile * 8);
+#pragma unroll 1
+  for (; tile < tiles; tile += kWarps) {
+    float sums[kRowTiles][2][4] = {};
+#pragma unroll 1
+    for (int first = 0; first < depth;) {
 #pragma unroll
-      for (int i = 0; i < kTilesInFlight; ++i) {
-        if (first + i < depth) {
-          wmma::load_matrix_sync(a, in.data + (first + i) * kTile, in.pitch);
-          wmma::mma_sync(sum, a, b[i], sum);
+      for (int m = 0; m < kRowTiles; ++m) {
+        if (m * kTile >= rows) break;
+#pragma unroll
+        for (int i = 0; i < kTilesInFlight; ++i) {
+          const auto [x, y, z, w] = weights[i];
+          half2 a[4], b[4] = {from_bits(x), from_bits(y), from_bits(z), from_bits(w)};
+          const int column_tile = min(first + i, depth - 1);  // past the end, the weights are zero
+          load_matrices<false>(a, input + (m * in.pitch + column_tile) * kTile * int(sizeof(half)));
+          mma(sums[m][0], a, b);
+          mma(sums[m][1], a, b + 2);
         }
       }
+      first += kTilesInFlight;
+      const int next = first < depth ? tile : tile + kWarps;
+      if (next < tiles) fetch(next, first < depth ? first : 0);
     }
-    wmma::store_matrix_sync(product, sum, kTile, wmma::mem_row_major);
-    __syncwarp();
-#pragma unroll 2
-    for (int i = lane; i < rows * kTile; i += kWarp) emit(i / kTile, column, product[i] + bias);
-    __syncwarp();
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      const int column = tile * kTile + n * 8 + lane % 4 * 2;
+      const float2 bias = load2(layer.bias + column);
+#pragma unroll
+      for (int i = 0; i < 2 * kRowTiles; ++i) {
+        const float* sum = sums[i / 2][n] + i % 2 * 2;
+        if (const int row = i * 8 + lane / 4; row < rows)
+          emit(row, column, float2{sum[0], sum[1]} + bias);
+      }
+    }
   }
 }
 

@@ -32,7 +32,7 @@ SMS = 132
 def infer(preset, dtype):
     """Buffers on the meta device take no memory, so the batch can be the largest."""
     weights = Weights(random_checkpoint(PRESETS[preset]), torch.device("meta"), dtype)
-    extension = mock.Mock(BLOCK_ROWS=16, FRAME_SIZE=5)
+    extension = mock.Mock(FRAME_SIZE=5, **{"Decoder.return_value.block_rows": 32})
     with (
         mock.patch.object(workspace, "load_extension", return_value=extension),
         mock.patch.object(workspace, "cuda"),

@@ -47,7 +47,7 @@ def halves(device, *shape, spread=1):
     return (spread * torch.randn(*shape, 16)).half().to(device)
 
 
-# The polynomial's error is at most 3e-3, and half of the weights are rounded at most as badly.
+# Half of what one weight can be off by, from the polynomial or from rounding its score.
 ATTENTION_ERROR = 1.5e-3
 
 
@@ -134,9 +134,9 @@ def test_a_row_settles_only_in_a_whole_sweep(make_workspace, device):
 @pytest.mark.parametrize(
     ("name", "rows", "sms", "known", "sharpness"),
     [
-        ("patches", 19, 1, 0, 2),  # a full block, and one of three rows
+        ("patches", 67, 1, 0, 2),  # two full blocks, and one of three rows
         ("patches", 2, 2, 2, 200),  # logits in the hundreds
-        ("wide", 17, 1, 1, 2),
+        ("wide", 35, 1, 1, 2),
         ("samples", 2, 4, 0, 2),
         ("real", 5, 3, 1, 2),
     ],

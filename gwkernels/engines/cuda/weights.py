@@ -16,9 +16,10 @@ IN_LOOP_RANK = 2
 """Up to this many numbers per token, attention builds the first Q, K and V as it goes."""
 SHORT_MEMORY = 256
 """In encoder tokens. Reading a longer one again at every step is what would bound decoding."""
+# As in csrc/cuda/kernels.h. The bindings check the shapes that follow from these.
 PROPOSAL = 16
-"""See `kProposal` in csrc/cuda/kernels.h."""
 TILE = 16
+TILES_IN_FLIGHT = 6
 FLOATS_PER_LOAD = 4
 
 
@@ -125,8 +126,11 @@ class Weights:
         if x.ndim != 2 or not name.endswith(".weight"):
             return self._upload(x)
         if name.startswith("decoder.") and self.dtype == torch.float16:
-            return self._matrix(x.unfold(0, TILE, TILE).unfold(1, TILE, TILE))
-        return self._upload(F.pad(x, (0, -x.shape[1] % FLOATS_PER_LOAD)).T)
+            x = _pad(x, 1, TILE * TILES_IN_FLIGHT)
+            # An output is (tile, product, lane / 4), and an input (tile, register, lane % 4, half).
+            tiles = x.view(len(x) // TILE, 2, 8, -1, 2, 4, 2).permute(0, 3, 2, 5, 1, 4, 6)
+            return self._matrix(tiles.flatten(4).flatten(2, 3))
+        return self._upload(_pad(x, 1, FLOATS_PER_LOAD).T)
 
     def _matrix(self, x: Tensor) -> Tensor:
         stored = x.to(self.dtype)
@@ -138,6 +142,6 @@ class Weights:
         return x.contiguous().to(self.device)
 
 
-def _pad(x: Tensor, axis: int) -> Tensor:
-    """With zeros, to whole parts of a Triton tile."""
-    return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (0, -x.shape[axis] % PART.value))
+def _pad(x: Tensor, axis: int, multiple: int = PART.value) -> Tensor:
+    """With zeros, by default to whole parts of a Triton tile."""
+    return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (0, -x.shape[axis] % multiple))

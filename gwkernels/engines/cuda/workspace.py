@@ -64,7 +64,6 @@ class Workspace:
         }
         extension = load_extension("cuda")
         arrays = self.buffers | weights.decoder | {"anchor": weights.anchor}
-        self._block_rows: int = extension.BLOCK_ROWS
         self._framing = extension.Framing(
             config, arrays, FRAME_WINDOW, LINEAR_TOLERANCE, NULL_CROSS
         )
@@ -112,7 +111,8 @@ class Workspace:
         if self._sweeps:
             self._sweeps.run(rows, known, steps)
         # Fewer rows make a block faster, but each block reads all of the weights at every step.
-        each = min(self._block_rows, -(-rows // self._sms)) if self.weights.short_memory else 1
+        each = min(self._decoder.block_rows, -(-rows // (BLOCKS_PER_SM * self._sms)))
+        each = 1 if self._sweeps else each
         with stage("steps"):
             self._decoder.decode(rows, each, known, steps, cuda.current_stream().cuda_stream)
 

@@ -32,13 +32,18 @@
 using std::fabs, std::fmax, std::min, std::sqrt;
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
+inline int __ffs(int x) { return __builtin_ffs(x); }
 inline float __fdividef(float x, float y) { return x / y; }
 template <class T>
 T __ldg(const T* from) {
   return *from;
 }
+template <class T>
+T __ldcg(const T* from) {
+  return *from;
+}
 
-struct float2 {
+struct alignas(8) float2 {
   float x, y;
 };
 struct alignas(16) uint4 {
@@ -75,7 +80,7 @@ enum class Wait { kWarp, kBlock, kDone };
 // Where a thread stands. The lanes of a warp must agree on it whenever they meet.
 struct Place {
   Wait wait;
-  int line, exchanges, tile_calls;
+  int line, exchanges;
   bool operator==(const Place&) const = default;
 };
 
