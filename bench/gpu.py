@@ -4,6 +4,7 @@ Every stage runs, whatever became of those before it. The exit status is 1 if an
 """
 
 import argparse
+import csv
 import json
 import os
 import subprocess
@@ -25,10 +26,24 @@ BUDGET = 460
 GRACE = 8
 TIMED_OUT = (124, 137, -9)
 LOG_TAIL = 3000
-BENCHMARKS = ("forecast", "attention", "training")
+BENCHMARKS = {
+    "forecast": (150, "bench/test_gpu_forecast.py"),
+    "attention": (25, "bench/test_gpu_attention.py"),
+    "training": (60, "bench/test_gpu_training.py"),
+    "ops": (30, "bench/test_ops.py", "-m", "gpu"),
+}
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 ONE_KERNEL = [sys.executable, "-c", "import torch; torch.ones(9, device='cuda').sum().item()"]
-OUR_KERNELS = "(enter|leave|decode|advance|attention|finish_layer|embed)_kernel"
+COUNTERS = {
+    "gpu__time_duration.sum": "ns",
+    "sm__issue_active.avg.pct_of_peak_sustained_elapsed": "issue %",
+    "sm__inst_executed_pipe_xu.avg.pct_of_peak_sustained_elapsed": "exp %",
+    "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed": "tensor %",
+    "lts__throughput.avg.pct_of_peak_sustained_elapsed": "L2 %",
+    "dram__throughput.avg.pct_of_peak_sustained_elapsed": "HBM %",
+}
+PROFILED_LAUNCHES = 14
+"""The encoder, a whole sweep and a near one."""
 
 
 class Session:
@@ -98,26 +113,25 @@ class Session:
             # With no caching allocator, every tensor has its own bounds.
             self.test(tool, 130, *selection, under=under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
-    def profile(self):
-        ncu = ["ncu", "--clock-control=none"]
-        if self.works("ncu", [*ncu, "--launch-count=1"]):
-            options = [
-                "--set=basic",
-                "--csv",
-                f"--log-file={self.out / 'ncu.csv'}",
-                "--launch-count=70",
-            ]
-            forecast = ["-m", "gwkernels.forecast", "--model=higher-modes", "--batch=264"]
-            self.run(
-                "ncu",
-                100,
-                [*ncu, *options, f"--kernel-name=regex:{OUR_KERNELS}", sys.executable, *forecast],
-            )
+    def profile(self, model):
+        ncu, table = ["ncu", "--clock-control=none"], self.scratch / f"{model}.csv"
+        if not self.works(name := f"ncu {model}", [*ncu, "--launch-count=1"]):
+            return
+        ncu += ["--profile-from-start=off", f"--launch-count={PROFILED_LAUNCHES}"]
+        ncu += ["--cache-control=none", f"--metrics={','.join(COUNTERS)}", "--print-units=base"]
+        ncu += ["--csv", "--page=raw", f"--log-file={table}"]
+        stage = self.run(name, 40, [*ncu, sys.executable, "bench/gpu_chunk.py", model])
+        lines = table.read_text().splitlines() if table.is_file() else []
+        stage["kernels"] = [
+            {"kernel": row["Kernel Name"], **{to: row.get(key) for key, to in COUNTERS.items()}}
+            for row in csv.DictReader(line for line in lines if line.startswith('"'))
+            if row["ID"]
+        ]
 
-    def benchmark(self, name, seconds):
+    def benchmark(self, name, seconds, *selection):
         results = self.out / f"{name}.json"
         results.unlink(missing_ok=True)
-        stage = self.test(name, seconds, f"bench/test_gpu_{name}.py", f"--benchmark-json={results}")
+        stage = self.test(name, seconds, *selection, f"--benchmark-json={results}")
         if results.is_file() and results.stat().st_size:
             stage["measured"] = [
                 {
@@ -151,7 +165,7 @@ def rehearse(session):
     host = session.build(
         "host", "tests/gpu/host", f"-Dnanobind_ROOT={nanobind.cmake_dir()}", *stamps
     )
-    session.path[:0] = [host / "plain", ROOT / "tests" / "gpu"]
+    session.path[:0] = [host / "plain", ROOT / "tests", ROOT / "tests" / "gpu"]
     session.environment = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -184,7 +198,6 @@ def run_stages(session, args):
                 "not model",
             ),
             pool.submit(session.sanitize, "racecheck", cuda),
-            pool.submit(session.profile),
         ]
         if not args.rehearse:
             session.run("compile peers", 170, warm)["status"] += " (not required)"
@@ -193,8 +206,11 @@ def run_stages(session, args):
 
     if not args.rehearse:  # one of these takes nearly all of the card's memory
         session.test("card", 80, card)
-    for name, seconds in zip(BENCHMARKS, (130, 35, 60), strict=True):
-        session.benchmark(name, seconds)
+    for name, job in BENCHMARKS.items():
+        if not (args.rehearse and name == "ops"):
+            session.benchmark(name, *job)
+    for model in ("higher-modes", "compact"):
+        session.profile(model)
 
 
 def main():

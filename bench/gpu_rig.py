@@ -31,10 +31,10 @@ def size(full, rehearsed=2):
 @cache
 def checkpoint(model):
     if REHEARSAL:
-        from gpu_cases import CONFIGS, random_checkpoint
+        from gpu_cases import CONFIGS, sharp_checkpoint
 
         names = {"compact": "patches", "higher-modes": "samples", "quadrupole": "real"}
-        return random_checkpoint(CONFIGS[names[model]])
+        return sharp_checkpoint(CONFIGS[names[model]])
     return Checkpoint.load(model)
 
 

@@ -14,13 +14,12 @@ from unittest import mock
 
 import torch
 import triton
-from gpu_cases import random_checkpoint
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from gwkernels.engines.cuda import launches, sweeps, workspace
 from gwkernels.engines.cuda.weights import Weights
-from gwkernels.model.presets import PRESETS
+from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.ops.attention import attention_fused
 from gwkernels.ops.embedding import embed_fused
 from gwkernels.ops.head import conv_head_fused
@@ -31,7 +30,7 @@ SMS = 132
 
 def infer(preset, dtype):
     """Buffers on the meta device take no memory, so the batch can be the largest."""
-    weights = Weights(random_checkpoint(PRESETS[preset]), torch.device("meta"), dtype)
+    weights = Weights(Checkpoint.load(preset), torch.device("meta"), dtype)
     extension = mock.Mock(FRAME_SIZE=5, **{"Decoder.return_value.block_rows": 32})
     with (
         mock.patch.object(workspace, "load_extension", return_value=extension),

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import torch
+from models import random_checkpoint
 
 from gwkernels.engines.packing import pack
 from gwkernels.engines.reference import ReferenceEngine
-from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.model.presets import PRESETS
-from gwkernels.model.transformer import Transformer
 from gwkernels.ops import REFERENCE
 
 CPU = torch.device("cpu")
@@ -44,16 +43,13 @@ CONFIGS = {
 }
 
 
-def random_checkpoint(config, sharpness=2.0):
-    """No weight is left at zero or one, and `sharpness` scales the queries."""
-    torch.manual_seed(0)
-    weights = Transformer(config).state_dict()
-    for name, x in weights.items():
-        if "norm" in name or name == "head.bias":
-            x += 0.2 * torch.randn_like(x)
+def sharp_checkpoint(config, sharpness=2.0):
+    """Random weights, with the queries scaled by `sharpness`."""
+    checkpoint = random_checkpoint(**vars(config))
+    for name, x in checkpoint.weights.items():
         if ".qkv." in name or ".query." in name:
             x[: config.inner] *= sharpness
-    return Checkpoint(config, weights, {})
+    return checkpoint
 
 
 def random_strain(config, rows, length, dtype=torch.complex64):

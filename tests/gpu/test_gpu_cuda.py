@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, decoding_error, error, poison, random_checkpoint, random_strain
+from gpu_cases import CONFIGS, decoding_error, error, poison, random_strain, sharp_checkpoint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -119,7 +119,7 @@ def test_a_row_settles_only_in_a_whole_sweep(make_workspace, device):
         (SETTLED, 0.5, SETTLED, SETTLED),
     ]
     plans, changes, *expected = (torch.tensor(x, device=device) for x in zip(*cases, strict=True))
-    workspace = make_workspace(random_checkpoint(CONFIGS["samples"]), torch.float16, len(cases))
+    workspace = make_workspace(sharp_checkpoint(CONFIGS["samples"]), torch.float16, len(cases))
     b, stream = workspace.buffers, torch.cuda.current_stream().cuda_stream
     for refresh in (False, True):
         b["plans"][:], b["trail"][:], b["proposals"][:, 1:3] = plans, 1, 0.5
@@ -143,7 +143,7 @@ def test_a_row_settles_only_in_a_whole_sweep(make_workspace, device):
 )
 def test_decoding_by_steps(make_workspace, monkeypatch, dtype, name, rows, sms, known, sharpness):
     monkeypatch.setattr(sweeps, "MOST_SWEEPS", 0)
-    checkpoint = random_checkpoint(CONFIGS[name], sharpness)
+    checkpoint = sharp_checkpoint(CONFIGS[name], sharpness)
     workspace = make_workspace(checkpoint, dtype, rows, sms)
     allowed = (2 + sharpness / 20) * (1e-3 if dtype == torch.float16 else 1e-6)
     assert decoding_error(checkpoint, workspace, known) < allowed
@@ -166,7 +166,7 @@ def test_frame(make_workspace, device, frame, name, dtype, amplitude):
     measured = (Frame.of if frame else Frame.identity)(strain[:, :503])
     expected = measured.remove(strain, torch.float64)
 
-    workspace = make_workspace(random_checkpoint(config), torch.float32, 6)
+    workspace = make_workspace(sharp_checkpoint(config), torch.float32, 6)
     b, strain = workspace.buffers, strain.to(device)
     workspace.enter(strain[:, :503], strain[:, 503:])
     assert error(b["samples"], pad_start(expected[:, :503], config.input_length)) < 2e-7
@@ -182,7 +182,7 @@ def test_frame(make_workspace, device, frame, name, dtype, amplitude):
 
 
 def test_the_bindings_refuse_what_does_not_fit(make_workspace, device):
-    workspace = make_workspace(random_checkpoint(CONFIGS["patches"]), torch.float16, 2)
+    workspace = make_workspace(sharp_checkpoint(CONFIGS["patches"]), torch.float16, 2)
     strain = torch.ones(3, 1020, dtype=torch.complex64, device=device)
     for inspiral, known, message in [
         (strain[:, :510], strain[:, :0], "inspiral must have shape"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, error, exact, poison, random_checkpoint, random_strain
+from gpu_cases import CONFIGS, error, exact, poison, random_strain, sharp_checkpoint
 
 from gwkernels.engines.cuda import CudaEngine
 from gwkernels.engines.cuda import engine as engine_module
@@ -45,7 +45,7 @@ def test_shipped_compact_meets_the_rule(make_engine):
 @pytest.mark.parametrize(("precision", "allowed"), [("mixed", 3e-3), ("float32", 3e-6)])
 @pytest.mark.parametrize("name", CONFIGS)
 def test_against_float64(make_engine, card, name, precision, allowed):
-    checkpoint = random_checkpoint(config := CONFIGS[name])
+    checkpoint = sharp_checkpoint(config := CONFIGS[name])
     engine, patch = make_engine(checkpoint, precision), config.decoder_patch
     strain = 1e-21 * random_strain(config, 2, 505 + patch)
     job = strain[:, :505], strain[:, 505:], config.horizon - 1
@@ -63,7 +63,7 @@ def test_against_float64(make_engine, card, name, precision, allowed):
 @pytest.mark.parametrize("name", ["patches", "samples"])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, on NaN
 def test_bad_rows_give_nan_and_only_there(make_engine, name):
-    checkpoint = random_checkpoint(config := CONFIGS[name])
+    checkpoint = sharp_checkpoint(config := CONFIGS[name])
     strain = random_strain(config, 5, 510 + config.decoder_patch)
     strain[0, 3], strain[2, 400], strain[3, 510] = torch.nan, torch.inf, torch.nan
     strain[4, 10:510] = 0
@@ -75,7 +75,7 @@ def test_bad_rows_give_nan_and_only_there(make_engine, name):
 
 
 def test_chunks_join_in_order(make_engine):
-    checkpoint = random_checkpoint(config := CONFIGS["patches"])
+    checkpoint = sharp_checkpoint(config := CONFIGS["patches"])
     engine = make_engine(checkpoint)
     engine._pipeline.largest_chunk = 4
     strain = random_strain(config, 13, 510)
@@ -87,7 +87,7 @@ SMALLEST = replace(CONFIGS["patches"], encoder_layers=1, decoder_layers=1, heads
 
 
 def test_the_check_at_first_use_passes(card):
-    assert "mixed" in CudaEngine(random_checkpoint(SMALLEST), card, None).description
+    assert "mixed" in CudaEngine(sharp_checkpoint(SMALLEST), card, None).description
 
 
 @pytest.mark.parametrize("fault", ["wrong", "stale graph", "nan", "crash"])
@@ -104,17 +104,17 @@ def test_the_check_at_first_use_catches(card, monkeypatch, fault):
     if fault == "stale graph":
         monkeypatch.setattr(engine_module.cuda.CUDAGraph, "replay", lambda _: None)
     with pytest.raises(EngineError, match=r'(differ from|kernel image).*backend="reference"'):
-        CudaEngine(random_checkpoint(SMALLEST), card, None)
+        CudaEngine(sharp_checkpoint(SMALLEST), card, None)
 
 
 def test_what_cannot_run_is_refused_by_name(card, monkeypatch):
     with pytest.raises(EngineError, match=r'heads up to 16, got 17.*backend="reference"'):
-        CudaEngine(random_checkpoint(replace(SMALLEST, heads=17)), card, None)
-    huge = random_checkpoint(SMALLEST)
+        CudaEngine(sharp_checkpoint(replace(SMALLEST, heads=17)), card, None)
+    huge = sharp_checkpoint(SMALLEST)
     huge.weights["encoder.0.self_attention.out.weight"][0, 0] = 1e6
     with pytest.raises(EngineError, match='overflow float16: use precision="float32"'):
         CudaEngine(huge, card, None)
     old = type("Card", (), {"name": "T4", "major": 7, "minor": 5})
     monkeypatch.setattr(engine_module.cuda, "get_device_properties", lambda _: old)
     with pytest.raises(EngineError, match=r'T4 \(7.5\).*backend="reference"'):
-        CudaEngine(random_checkpoint(SMALLEST), card, None)
+        CudaEngine(sharp_checkpoint(SMALLEST), card, None)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, error, random_checkpoint, random_strain
+from gpu_cases import CONFIGS, error, random_strain, sharp_checkpoint
 from triton.runtime import interpreter
 
 from gwkernels.engines.cuda import workspace
@@ -68,7 +68,7 @@ def run_last_row_only(monkeypatch):
 def test_the_engine(device, monkeypatch, large_tiles, name, patch):
     sizes = {"encoder_layers": 2, "decoder_layers": 1, "encoder_patch": patch, "decoder_patch": 1}
     config = replace(CONFIGS[name], **sizes, width=144, heads=HEADS, horizon=210)
-    weights = Weights(random_checkpoint(config), device, torch.float16)
+    weights = Weights(sharp_checkpoint(config), device, torch.float16)
 
     def last_row(strain):
         with monkeypatch.context() as inner:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, random_checkpoint
+from gpu_cases import CONFIGS, sharp_checkpoint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -107,7 +107,7 @@ def test_conv_head(device, dtype, edge_on):
 
 @pytest.mark.parametrize(("compiled", "autocast"), [(False, False), (True, True)])
 def test_the_model_trains_on_the_kernels(device, compiled, autocast):
-    checkpoint = random_checkpoint(CONFIGS["samples"])
+    checkpoint = sharp_checkpoint(CONFIGS["samples"])
     positions = torch.randint(510, (2, 21))
     batch = torch.randn(2, 21, 2), torch.randn(2, 4, 2), torch.tensor([False, True]), positions
 
@@ -130,7 +130,7 @@ def test_the_model_trains_under_ddp(device, tmp_path):
     backend = "nccl" if device.type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
-        model = random_checkpoint(CONFIGS["samples"]).build(KERNELS).to(device)
+        model = sharp_checkpoint(CONFIGS["samples"]).build(KERNELS).to(device)
         wrapped = torch.nn.parallel.DistributedDataParallel(model)
         samples = torch.randn(1, 4, 2, device=device)
         for edge_on in (False, True):  # the second step fails if the first left a weight unused

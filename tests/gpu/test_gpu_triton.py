@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, decoding_error, error, poison, random_checkpoint
+from gpu_cases import CONFIGS, decoding_error, error, poison, sharp_checkpoint
 
 from gwkernels.engines.cuda import sweeps
 from gwkernels.engines.cuda.weights import Weights
@@ -20,7 +20,7 @@ ALLOWED = {torch.float16: 2.25e-3, torch.float32: 2.25e-6}
 )
 def test_sweeps(device, large_tiles, monkeypatch, name, known, most, settled):
     monkeypatch.setattr(sweeps, "MOST_SWEEPS", most)
-    checkpoint = random_checkpoint(replace(CONFIGS[name], horizon=19))
+    checkpoint = sharp_checkpoint(replace(CONFIGS[name], horizon=19))
     workspace = Workspace(Weights(checkpoint, device, torch.float16), 2, 2)
     poison(workspace)
     assert decoding_error(checkpoint, workspace, known) < ALLOWED[torch.float16]
@@ -28,7 +28,7 @@ def test_sweeps(device, large_tiles, monkeypatch, name, known, most, settled):
 
 
 def test_patches_are_embedded_without_rounding(device):
-    checkpoint = random_checkpoint(config := CONFIGS["wide"])
+    checkpoint = sharp_checkpoint(config := CONFIGS["wide"])
     samples = torch.randn(2, config.input_length, 2)
     workspace = Workspace(Weights(checkpoint, device, torch.float16), 2, 2)
     workspace.buffers["samples"][:] = samples
@@ -41,7 +41,7 @@ def test_patches_are_embedded_without_rounding(device):
 @pytest.mark.parametrize("name", ["patches", "wide"])
 def test_encoder(device, dtype, name):
     """The engine's tests take the encoder of single samples, which is slow to interpret."""
-    checkpoint = random_checkpoint(config := CONFIGS[name])
+    checkpoint = sharp_checkpoint(config := CONFIGS[name])
     samples, edge_on = torch.randn(5, config.input_length, 2), torch.arange(5) % 2 == 1
     expected = checkpoint.build(REFERENCE).double().encode(samples.double(), edge_on).detach()
     workspace = Workspace(Weights(checkpoint, device, dtype), 6, 2)
