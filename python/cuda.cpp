@@ -339,11 +339,11 @@ class BoundAttention {
   Tokens tokens(const std::string& name, int count) {
     constexpr int kPiece = 8;  // numbers in one load
     const Array& x = arrays_.view(name, kHalf, {arrays_.capacity(), count, a_.heads, kHeadSize}, 2);
-    require(std::uintptr_t(x.data()) % kAlignment == 0 && x.stride(0) % kPiece == 0 &&
-                x.stride(1) % kPiece == 0,
+    const auto stride = [&](int axis) { return x.shape(axis) > 1 ? x.stride(axis) : 0; };
+    require(std::uintptr_t(x.data()) % kAlignment == 0 && (stride(0) | stride(1)) % kPiece == 0,
             name + " must be aligned");
-    require(count > 0 && count * x.stride(1) <= INT32_MAX, name + " has no tokens, or too many");
-    return {static_cast<const __half*>(x.data()), x.stride(0), int(x.stride(1))};
+    require(count > 0 && count * stride(1) <= INT32_MAX, name + " has no tokens, or too many");
+    return {static_cast<const __half*>(x.data()), stride(0), int(stride(1))};
   }
 
   Arrays arrays_;

@@ -9,6 +9,8 @@ from gwkernels.ops import REFERENCE
 from gwkernels.ops.frame import Frame, pad_start
 
 TOKENS_PER_CHUNK = 8192
+GPU_FACTOR = 32
+"""Launches bound a GPU, so its chunks are larger, but for float64, which stores its scores."""
 
 
 class ReferenceEngine:
@@ -17,7 +19,8 @@ class ReferenceEngine:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str | None) -> None:
         self.device, self.precision = device, precision or "float32"
         self.description = f"reference, {device}, {self.precision}"
-        self.rows_per_call = max(1, TOKENS_PER_CHUNK // checkpoint.config.encoder_tokens)
+        factor = GPU_FACTOR if device.type == "cuda" and precision != "float64" else 1
+        self.rows_per_call = max(1, factor * TOKENS_PER_CHUNK // checkpoint.config.encoder_tokens)
         self._dtype = torch.float64 if precision == "float64" else torch.float32
         self._model = checkpoint.build(REFERENCE).to(device, self._dtype)
 

@@ -14,12 +14,12 @@ from typing import Any, Generic, TypeVar
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from gwkernels.training.projection import Projector
 from gwkernels.training.recipe import Augment
+from gwkernels.training.upload import upload
 from gwkernels.waveforms import shards
 from gwkernels.waveforms.binaries import Binaries
 from gwkernels.waveforms.readers.batch import PAPER_TIMES
@@ -138,7 +138,7 @@ class PaperDataset(Dataset[NDArray[np.complex64]]):
     def _draw_from(
         self, window: NDArray[np.complex64], count: int, rng: np.random.Generator
     ) -> Tensor:
-        return torch.from_numpy(window[rng.integers(len(window), size=count)]).to(self._device)
+        return upload(window[rng.integers(len(window), size=count)], self._device)
 
 
 def _paper_strain(path: Path, file: h5py.File) -> h5py.Dataset:

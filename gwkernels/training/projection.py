@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gwkernels.training.recipe import Augment, Data
+from gwkernels.training.upload import upload
 from gwkernels.waveforms.binaries import Binaries, stencil
 from gwkernels.waveforms.harmonics import harmonic
 from gwkernels.waveforms.modes import Label, random_orientations
@@ -43,7 +44,7 @@ class Projector:
         """(binaries, len(times)) complex64 strain."""
         count = len(binaries)
         strength = (rng.random(count) < self.augment.distort) * 10 ** rng.uniform(-1, 0, count)
-        amplitudes = torch.from_numpy(binaries.amplitudes).to(self.device)
+        amplitudes = upload(binaries.amplitudes, self.device)
         phase = self._tensor(binaries.phase)[:, None]
         # (rows, nodes, 2 + 2 modes): the phase rides along as one more complex series.
         series = torch.view_as_real(torch.cat([phase, amplitudes], 1).mT.contiguous()).flatten(2)
@@ -60,12 +61,12 @@ class Projector:
             envelopes *= (1 + 1.5 * eccentricity * anomaly.cos())[:, None]
             phase += 2 * eccentricity * anomaly.sin()
         indices, weights = stencil(binaries.times, times)
-        taps = torch.from_numpy(indices).to(self.device), self._tensor(weights)
+        taps = upload(indices, self.device), self._tensor(weights)
         strain = (_compiled(_synthesise) if self.compile else _synthesise)(phase, envelopes, *taps)
         return torch.complex(strain[:, 0], strain[:, 1]).T.contiguous()
 
     def _tensor(self, array: NDArray[np.floating]) -> Tensor:
-        return torch.from_numpy(array.astype(np.float32)).to(self.device, non_blocking=True)
+        return upload(array.astype(np.float32), self.device)
 
     def _orientations(
         self, count: int, rng: np.random.Generator
@@ -130,12 +131,12 @@ class Projector:
         rows = np.flatnonzero(rng.random(len(nodes)) < self.augment.shift)
         offsets = self.augment.shift_size * rng.standard_normal((len(rows), 1))
         indices, weights = stencil(axis, axis + offsets)
-        bags = torch.from_numpy(
-            (indices + len(axis) * rows[:, None]).reshape(len(indices), -1).T
-        ).to(self.device)
+        bags = upload(
+            (indices + len(axis) * rows[:, None]).reshape(len(indices), -1).T, self.device
+        )
         weight = self._tensor(weights).flatten(1).T
         shifted = F.embedding_bag(bags, nodes.flatten(0, 1), mode="sum", per_sample_weights=weight)
-        nodes[torch.from_numpy(rows)] = shifted.view(len(rows), *nodes.shape[1:])
+        nodes[upload(rows, self.device)] = shifted.view(len(rows), *nodes.shape[1:])
 
 
 def _complex_normal(rng: np.random.Generator, *shape: int) -> NDArray[np.complex128]:

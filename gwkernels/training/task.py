@@ -11,6 +11,7 @@ from gwkernels.model.transformer import Transformer
 from gwkernels.ops.frame import Frame
 from gwkernels.training.precision import training_ops
 from gwkernels.training.recipe import Recipe
+from gwkernels.training.upload import upload
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.overlap import mismatch
 
@@ -114,4 +115,4 @@ class ForecastTask:
         }
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
+        return upload(array, self._device)

@@ -6,11 +6,14 @@ from functools import cache
 import pytest
 import torch
 from gpu_cases import error
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gwkernels import Forecaster
+from gwkernels.cli import execute
 from gwkernels.model.presets import PRESETS
 from gwkernels.ops import attention
-from gwkernels.waveforms.examples import example_waveforms
+from gwkernels.waveforms import shards
+from gwkernels.waveforms.examples import EXAMPLES, example_waveforms
 from gwkernels.waveforms.overlap import mismatch
 
 pytestmark = pytest.mark.gpu
@@ -118,6 +121,22 @@ def test_little_free_memory():
     finally:
         del ballast
         torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "tokens"), [("higher-modes", 0), ("quadrupole", 64), ("quick", 0)]
+)
+def test_the_command_trains(tmp_path, recipe, tokens):
+    binaries = shards.read_shard(EXAMPLES)
+    shards.write_shard(data := tmp_path / "train.h5", binaries[:24], {})
+    shards.write_shard(held_out := tmp_path / "validation.h5", binaries[24:], {})
+    changes = "steps=40", "compile=false", "optimizer.warmup=0", "validation.rows=16"
+    options = [f"--set={change}" for change in (*changes, f"task.tokens={tokens}")]
+    paths = f"--data={data}", f"--validation={held_out}", f"--output={tmp_path / 'run'}"
+    assert execute("train", [recipe, *paths, *options]) == 0
+    logs = EventAccumulator(str(tmp_path / "run" / "logs")).Reload()
+    first, *_, last = logs.Scalars("train/loss")
+    assert last.value < 0.8 * first.value
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two cards")

@@ -58,12 +58,12 @@ class Sweeps:
         self._attentions = []
         caches = b["memory_cache"].unflatten(2, (-1, 2, config.heads, HEAD_SIZE)).unbind(2)
         for i, cache in enumerate(caches):
-            source = (b["own_qkv"], None) if i else (guess, weights.decoder_start)
+            source, start = (b["own_qkv"], None) if i else (guess, weights.decoder_start)
             cross = {name: b[name] for name in ("query", "plans")}
             cross |= {name: b[f"{name}.{i}"] for name in ("far_mean", "far_log_sum")}
             cross |= {"key": cache[:, :, 0], "value": cache[:, :, 1], "out": b["attended"]}
             self._attentions += [
-                self_attention(*source, b["attended"], causal=True, plans=b["plans"]),
+                self_attention(source, start, b["attended"], causal=True, plans=b["plans"]),
                 extension.Attention(cross, far_keys=config.encoder_tokens - NEAR_KEYS),
             ]
 

@@ -93,7 +93,8 @@ class Workspace:
                 if weights.long_halves:
                     self._attentions[index].run(rows, cuda.current_stream().cuda_stream)
                 else:
-                    attend(*b["qkv"].unbind(2), b["mixed"], scale=1.0)  # type: ignore[call-arg]
+                    query, key, value = b["qkv"].unbind(2)
+                    attend(query, key, value, b["mixed"], scale=1.0)
             with stage("finish layer"):
                 finish_layer(
                     b["mixed"].flatten(2),

@@ -10,7 +10,7 @@ which is the bound.
 
 # A kernel's arguments have no Python types.
 # ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="annotation-unchecked"
+# mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
 
 import math
 from typing import NamedTuple
