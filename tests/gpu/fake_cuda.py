@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from functools import wraps
 from types import SimpleNamespace
 
-from gwkernels.engines.cuda import engine, pipeline, workspace
+from gwkernels.engines.cuda import engine, pipeline, sweeps, workspace
 
 
 class FakeCuda:
@@ -112,7 +112,7 @@ class FakeCuda:
         for name in ("enter", "encode", "decode", "leave"):
             monkeypatch.setattr(space, name, queued(getattr(space, name)))
         monkeypatch.setattr(pipeline, "Workspace", space)
-        for module in (engine, pipeline, workspace):
+        for module in (engine, pipeline, sweeps, workspace):
             monkeypatch.setattr(module, "cuda", self)
         pipeline._shared_by_engines.cache_clear()
 

@@ -11,7 +11,7 @@ from gwkernels.native import EngineError, load_extension
 
 OLDEST_CARD = (8, 0)
 LARGEST = {"width": 256, "heads": 16, "feed_forward": 512}
-"""A tile of tokens must fit in registers, and the heads in the rows of one tensor-core product."""
+"""A tile of tokens must fit in registers, and a tile of waveforms in shared memory."""
 DTYPES = {"mixed": torch.float16, "float32": torch.float32}
 CHUNKS_PER_ROUND = 16
 """Results for another device wait on the card for this many chunks."""
