@@ -7,8 +7,8 @@ workspaces, on three streams that the caller's stream then waits for:
     encode                 | encode 0      | encode 1 |               | encode 2
     decode                                 | decode 0 | decode 1                 | decode 2
 
-Encoding is bound by arithmetic and decoding by latency, so they can share the card. The host waits for it
-only when the workspaces must grow.
+Encoding is bound by arithmetic and decoding by latency, so they can share the card. The host
+waits for it only when the workspaces must grow.
 """
 
 import threading
