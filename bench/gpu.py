@@ -27,9 +27,9 @@ GRACE = 8
 TIMED_OUT = (124, 137, -9)
 LOG_TAIL = 3000
 BENCHMARKS = {
-    "forecast": (150, "bench/test_gpu_forecast.py"),
+    "forecast": (190, "bench/test_gpu_forecast.py"),
     "attention": (25, "bench/test_gpu_attention.py"),
-    "training": (60, "bench/test_gpu_training.py"),
+    "training": (80, "bench/test_gpu_training.py"),
     "ops": (30, "bench/test_ops.py", "-m", "gpu"),
 }
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -42,8 +42,9 @@ COUNTERS = {
     "lts__throughput.avg.pct_of_peak_sustained_elapsed": "L2 %",
     "dram__throughput.avg.pct_of_peak_sustained_elapsed": "HBM %",
 }
-PROFILED_LAUNCHES = 14
-"""The encoder, a whole sweep and a near one."""
+OUR_KERNELS = "^(enter|embed|attention|finish_layer|decode|end_sweep)_kernel"
+PROFILED_LAUNCHES = 20
+"""All of `compact`, and of `higher-modes` the encoder, a whole sweep and a near one."""
 
 
 class Session:
@@ -113,14 +114,15 @@ class Session:
             # With no caching allocator, every tensor has its own bounds.
             self.test(tool, 130, *selection, under=under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
-    def profile(self, model):
-        ncu, table = ["ncu", "--clock-control=none"], self.scratch / f"{model}.csv"
-        if not self.works(name := f"ncu {model}", [*ncu, "--launch-count=1"]):
+    def profile(self):
+        ncu, table = ["ncu", "--clock-control=none"], self.scratch / "ncu.csv"
+        if not self.works("ncu", [*ncu, "--launch-count=1"]):
             return
         ncu += ["--profile-from-start=off", f"--launch-count={PROFILED_LAUNCHES}"]
         ncu += ["--cache-control=none", f"--metrics={','.join(COUNTERS)}", "--print-units=base"]
         ncu += ["--csv", "--page=raw", f"--log-file={table}"]
-        stage = self.run(name, 40, [*ncu, sys.executable, "bench/gpu_chunk.py", model])
+        ncu += [f"--kernel-name=regex:{OUR_KERNELS}", sys.executable, "bench/gpu_chunk.py"]
+        stage = self.run("ncu", 60, [*ncu, "compact", "higher-modes"])
         lines = table.read_text().splitlines() if table.is_file() else []
         stage["kernels"] = [
             {"kernel": row["Kernel Name"], **{to: row.get(key) for key, to in COUNTERS.items()}}
@@ -182,8 +184,9 @@ def run_stages(session, args):
 
     # What is not timed shares the card. That includes compiling the peers, into Inductor's cache.
     card, cuda, triton = (f"tests/gpu/test_gpu_{name}.py" for name in ("card", "cuda", "triton"))
-    tests = ["tests/gpu", "--ignore", card, *(["-m", "not gpu"] if args.rehearse else ["-n", "4"])]
-    warm = [*PYTEST, "--benchmark-disable", "-n", "4", "-k", "compiled or gwkernels"]
+    tests = ["tests/gpu", "-k", "not little_free_memory"]
+    tests += ["-m", "not gpu"] if args.rehearse else ["-n", "6"]
+    warm = [*PYTEST, "--benchmark-disable", "-n", "6", "-k", "compiled or gwkernels"]
     warm += ["bench/test_gpu_forecast.py", "bench/test_gpu_training.py"]
     with ThreadPoolExecutor() as pool:
         jobs = [
@@ -204,13 +207,12 @@ def run_stages(session, args):
         for job in jobs:
             job.result()
 
-    if not args.rehearse:  # one of these takes nearly all of the card's memory
-        session.test("card", 80, card)
+    if not args.rehearse:
+        session.test("little memory", 40, card, "-k", "little_free_memory")
     for name, job in BENCHMARKS.items():
         if not (args.rehearse and name == "ops"):
             session.benchmark(name, *job)
-    for model in ("higher-modes", "compact"):
-        session.profile(model)
+    session.profile()
 
 
 def main():

@@ -4,6 +4,7 @@ the CPU with small models and batches, whose times mean nothing."""
 import os
 import timeit
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -22,6 +23,9 @@ BACKENDS = {
 }
 EXPS_PER_CYCLE = 16  # of one SM
 DISTINCT = 2 if REHEARSAL else 128
+
+if REHEARSAL:
+    torch.cuda.current_stream = lambda: SimpleNamespace(cuda_stream=0)
 
 
 def size(full, rehearsed=2):
@@ -58,6 +62,16 @@ def finished(work):
 
 def best_time(work):
     return min(timeit.repeat(finished(work), number=1, repeat=size(3, 1)))
+
+
+def peak_bytes(work):
+    """On the card, beyond what is there already."""
+    if REHEARSAL:
+        return 0
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return torch.cuda.max_memory_allocated() - before
 
 
 def exp_bound(scores):

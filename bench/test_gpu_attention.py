@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.nn.attention import sdpa_kernel
 
+from gwkernels.constants import ATTENTION_SCALE
 from gwkernels.engines.cuda.launches import self_attention
 from gwkernels.engines.cuda.weights import Weights
 from gwkernels.ops.attention import attention_reference
 from gwkernels.ops.frame import Frame
-from gwkernels.ops.triton.attention import SCALE
 
 pytestmark = rig.MARKS
 BATCH = rig.size(256, 1)
@@ -22,7 +22,7 @@ def inputs():
     samples = Frame.of(strain).remove(strain).contiguous()
     start = Weights(rig.checkpoint("higher-modes"), strain.device, torch.float16).encoder_start
     qkv = start.table + torch.tensordot(samples, start.update, 1)
-    qkv[:, :, 0] /= SCALE
+    qkv[:, :, 0] /= ATTENTION_SCALE
     return samples, start, qkv
 
 

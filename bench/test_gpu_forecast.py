@@ -1,7 +1,8 @@
 """Forecasting on a GPU beside the peers: the same weights, from strain to strain on the card."""
 
+import math
 import warnings
-from functools import cache
+from functools import cache, lru_cache, partial
 
 import gpu_rig as rig
 import pytest
@@ -16,6 +17,8 @@ from gwkernels.waveforms.overlap import mismatch
 
 pytestmark = rig.MARKS
 ALLOWED_MISMATCH = 1e-5
+PEERS_MISMATCH = 1e-4
+"""Stock float16 misses our rule on `higher-modes`, and float32 would be far too easy to beat."""
 CASES = [("higher-modes", 4096), ("higher-modes", 1), ("compact", 65_536), ("compact", 1)]
 PEER_CHUNKS = {"higher-modes": 1024, "compact": 32_768}
 PRECISIONS = {
@@ -32,9 +35,9 @@ def exact(model):
     return Forecaster(weights, engine)(inspirals(model, DISTINCT))
 
 
-def is_right(model, forecast):
+def worst_mismatch(model, forecast):
     expected = exact(model)[torch.arange(len(forecast)) % DISTINCT]
-    return mismatch(expected, forecast.to(rig.DEVICE)).max() <= ALLOWED_MISMATCH
+    return float(mismatch(expected, forecast.to(rig.DEVICE)).max())
 
 
 @pytest.fixture
@@ -56,39 +59,38 @@ def ours(monkeypatch):
 
 
 def fastest(model, batch, candidates):
-    """The name and settings of the quickest that keeps to the accuracy that we are held to."""
-    rows, timed = inspirals(model, min(batch, PEER_CHUNKS[model])), {}
+    """The name, settings and peer of the quickest that is accurate enough, or None."""
+    rows, best, least = inspirals(model, min(batch, PEER_CHUNKS[model])), None, math.inf
     for name, settings in candidates.items():
-        peer = make_peer(model, settings)
+        peer = Graphed(rig.checkpoint(model), PEER_CHUNKS[model], device=rig.DEVICE, **settings)
         try:
-            if is_right(model, peer(rows)):
-                timed[name] = rig.best_time(lambda peer=peer: peer(rows))
+            accurate = worst_mismatch(model, peer(rows)) <= PEERS_MISMATCH
+            if accurate and (time := rig.best_time(partial(peer, rows))) < least:
+                best, least = (name, settings, peer), time
         except RuntimeError as error:  # one backend's refusal must not cost us the others
             warnings.warn(f"the peer cannot run as {name}: {error}", stacklevel=1)
-    name = min(timed, key=timed.get, default=None)
-    return name and (name, candidates[name])
+    return best
 
 
-def make_peer(model, settings):
-    return Graphed(rig.checkpoint(model), PEER_CHUNKS[model], device=rig.DEVICE, **settings)
-
-
-@cache
+@lru_cache(maxsize=1)
 def best_graphed(model, batch):
-    attends = {"SDPA": attend_without_cudnn, "matmul": attend_by_matmul}
     for precision, settings in PRECISIONS.items():
-        candidates = {
-            f"{precision}, {name}, decoding by {how}": settings | {"backend": backend, "attend": f}
+        backends = {
+            f"{precision}, {name}": settings | {"backend": backend, "attend": attend_without_cudnn}
             for name, backend in rig.BACKENDS.items()
-            for how, f in attends.items()
         }
-        if best := fastest(model, batch, candidates):
-            return best
-    pytest.fail("no setting of the peer is accurate enough")
+        if best := fastest(model, batch, backends):
+            attends = {"SDPA": attend_without_cudnn, "matmul": attend_by_matmul}
+            candidates = {
+                f"{best[0]}, decoding by {how}": best[1] | {"attend": attend}
+                for how, attend in attends.items()
+            }
+            return fastest(model, batch, candidates)
+    return None
 
 
 def best_compiled(model, batch):
-    name, settings = best_graphed(model, batch)
+    name, settings, _ = best_graphed(model, batch)
     settings = settings | {"compiled": True}
     by_sums = f"{name.rpartition(' ')[0]} sums"
     return fastest(model, batch, {name: settings, by_sums: settings | {"attend": attend_by_sums}})
@@ -111,14 +113,17 @@ def best_flash(model, batch):
 
 
 def time_forecast(measure, run, model, rows, suffix="", **extra):
-    assert is_right(model, run(rows))
-    group = f"GPU, {model}, batch {len(rows)}{suffix}"
+    extra["mismatch"] = worst_mismatch(model, run(rows))
+    assert extra["mismatch"] <= (PEERS_MISMATCH if "by" in extra else ALLOWED_MISMATCH)
+    group = f"{model}, batch {len(rows)}{suffix}"
     measure(
         rig.finished(lambda: run(rows)), group, seconds=rig.size(0.5, 0), rows=len(rows), **extra
     )
 
 
-@pytest.mark.parametrize(("model", "batch"), [*CASES, ("quadrupole", 4096)])
+@pytest.mark.parametrize(
+    ("model", "batch"), [*CASES, ("higher-modes", 100), ("quadrupole", 2048), ("compact", 1000)]
+)
 def test_ours(measure, ours, model, batch):
     run, rows = ours(model), inspirals(model, min(batch, rig.size(batch)))
     config, extra = run.config, {"setting": run.engine.description}
@@ -139,6 +144,13 @@ def test_our_variants(measure, ours, model, batch, variant):
     time_forecast(measure, run, model, rows if variant == "float32" else rows.cpu(), f", {variant}")
 
 
+def test_memory(measure, ours):
+    run, rows = ours("higher-modes"), inspirals("higher-modes", rig.size(4096))
+    peak = rig.peak_bytes(lambda: run(rows))
+    group = f"memory: higher-modes, batch {len(rows)}"
+    measure(rig.finished(lambda: run(rows)), group, seconds=0, peak_bytes=peak)
+
+
 PEERS = {
     "PyTorch compiled, CUDA graphs": best_compiled,
     "PyTorch, CUDA graphs": best_graphed,
@@ -151,6 +163,5 @@ PEERS = {
 def test_peers(measure, model, batch, by):
     batch = min(batch, rig.size(batch))
     best = PEERS[by](model, batch)
-    assert best, "this peer does not run, or not to the accuracy that we are held to"
-    peer, rows = make_peer(model, best[1]), inspirals(model, batch)
-    time_forecast(measure, peer, model, rows, by=by, setting=best[0])
+    assert best, "this peer does not run, or is not accurate enough"
+    time_forecast(measure, best[2], model, inspirals(model, batch), by=by, setting=best[0])

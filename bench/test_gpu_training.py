@@ -18,8 +18,10 @@ OPS = {
     "gwkernels": Ops(embed_fused, attention_fused, conv_head_fused),
     "PyTorch compiled": REFERENCE,
 }
-PASSES = 3
-"""Over the scores: forward, for the queries' gradient, and for the keys' and values'."""
+STEPS = rig.size(4, 1)
+"""To a timing. Training does not wait for the card between steps."""
+PASSES = 2
+"""Over the scores: forward and backward."""
 
 
 def make_batch(config, rows):
@@ -38,7 +40,7 @@ def loss_of(forward, batch, backend):
 
 
 @pytest.mark.parametrize("by", OPS)
-@pytest.mark.parametrize(("name", "rows"), [("higher-modes", 128), ("compact", 4096)])
+@pytest.mark.parametrize(("name", "rows"), [("higher-modes", 256), ("compact", 4096)])
 def test_training_step(measure, name, rows, by):
     checkpoint, rows = rig.checkpoint(name), rig.size(rows, 1)
     batch, stock = make_batch(checkpoint.config, rows), checkpoint.build(REFERENCE).to(rig.DEVICE)
@@ -64,6 +66,9 @@ def test_training_step(measure, name, rows, by):
 
     extra = {"setting": f"SDPA, {chosen}"} if by != "gwkernels" else {}
     if by == "gwkernels" and name != "compact":
-        extra["bound"] = rig.exp_bound(PASSES * rows * rig.encoder_scores(checkpoint.config))
-    group = f"GPU, training step, {name}, {rows} rows"
-    measure(rig.finished(step), group, by, seconds=rig.size(0.5, 0), rows=rows, **extra)
+        extra["bound"] = rig.exp_bound(
+            STEPS * PASSES * rows * rig.encoder_scores(checkpoint.config)
+        )
+    group = f"{name}, {STEPS} training steps of {rows} rows"
+    steps = rig.finished(lambda: [step() for _ in range(STEPS)])
+    measure(steps, group, by, seconds=rig.size(0.5, 0), rows=STEPS * rows, **extra)

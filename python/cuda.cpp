@@ -24,6 +24,7 @@ using Dtype = nb::dlpack::dtype;
 using Shape = std::vector<std::int64_t>;
 
 constexpr Dtype kHalf{std::uint8_t(nb::dlpack::dtype_code::Float), 16, 1};
+constexpr Dtype kBfloat16{std::uint8_t(nb::dlpack::dtype_code::Bfloat), 16, 1};
 constexpr std::uintptr_t kAlignment = 16;  // of the widest load
 
 void require(bool condition, const std::string& message) {
@@ -47,6 +48,7 @@ class Arrays {
 
   bool has(const std::string& name) const { return named_.contains(name.c_str()); }
   int capacity() const { return held_.front().shape(0); }
+  Dtype dtype() const { return held_.front().dtype(); }
   int device() const { return held_.front().device_id(); }
 
   int size(const std::string& name, std::size_t axis) const {
@@ -296,18 +298,19 @@ class BoundSweeps {
   Sweeps s_{};
 };
 
-// The arrays are named as the fields of `Attention`.
+// See `Attention` for the arrays.
 class BoundAttention {
  public:
-  BoundAttention(nb::dict arrays, bool causal, int far_keys) : arrays_(std::move(arrays), "out") {
-    const int rows = arrays_.capacity();
+  BoundAttention(nb::dict arrays, bool causal, int far_keys, float scale)
+      : arrays_(std::move(arrays), "out"), rows_(arrays_.capacity()) {
     a_.queries = arrays_.size("out", 1);
     a_.heads = arrays_.size("out", 2);
     a_.keys = arrays_.size("key", 1);
     a_.causal = causal;
+    a_.bfloat16 = arrays_.dtype() == kBfloat16;
+    a_.scale = scale;
     a_.far_keys = far_keys;
-    const Shape result{rows, a_.queries, a_.heads, kHeadSize};
-    a_.out = static_cast<__half*>(arrays_.get("out", kHalf, result));
+    a_.out = {dense("out", a_.queries), arrays_.has("log_sum") ? log_sums("log_sum") : nullptr};
     a_.query = tokens("query", a_.queries);
     a_.key = tokens("key", a_.keys);
     a_.value = tokens("value", a_.keys);
@@ -316,18 +319,17 @@ class BoundAttention {
       a_.rank = arrays_.size("update", 0);
       a_.update = arrays_.get("update", {a_.rank, 3, a_.heads, kHeadSize});
       const Array& samples =
-          arrays_.view("samples", nb::dtype<float>(), {rows, a_.keys, a_.rank}, 1);
+          arrays_.view("samples", nb::dtype<float>(), {rows_, a_.keys, a_.rank}, 1);
       a_.samples = static_cast<const float*>(samples.data());
       a_.sample_stride = samples.stride(0);
     }
-    if (far_keys) {
-      a_.far_mean = static_cast<__half*>(arrays_.get("far_mean", kHalf, result));
-      a_.far_log_sum = arrays_.get("far_log_sum", {rows, a_.queries, a_.heads});
-    }
+    if (far_keys) a_.far = {dense("far_mean", a_.queries), log_sums("far_log_sum")};
     require(a_.rank <= kMaxRank, "the update's rank is too large");
     require(0 <= far_keys && far_keys < a_.keys, "far_keys must leave a key");
     require(!(causal || a_.rank) || (a_.queries == a_.keys && !far_keys),
             "only self-attention can be causal or of low rank");
+    require(a_.out.log_sum ? scale > 0 && !a_.rank && !far_keys : scale == 1 && !a_.bfloat16,
+            "the options of training and of inference do not mix");
   }
 
   void run(int rows, Stream stream) const {
@@ -335,18 +337,44 @@ class BoundAttention {
     attend(a_, rows, stream);
   }
 
+  void run_backward(Stream stream) {
+    require(a_.out.log_sum && !a_.causal, "the gradients need log_sum, and no mask");
+    const int padded = (a_.queries + kGradientStage - 1) / kGradientStage * kGradientStage;
+    const AttentionGradients gradients{
+        a_,
+        tokens("d_out", a_.queries),
+        dense("d_query", a_.queries),
+        dense("d_key", a_.keys),
+        dense("d_value", a_.keys),
+        arrays_.get("scratch", {rows_, a_.heads, padded, kGradientScratch})};
+    arrays_.select(rows_);
+    attend_backward(gradients, rows_, stream);
+  }
+
  private:
+  Dtype dtype() const { return a_.bfloat16 ? kBfloat16 : kHalf; }
+  float* log_sums(const std::string& name) {
+    return arrays_.get(name, {rows_, a_.heads, a_.queries});
+  }
+
+  void* dense(const std::string& name, int count) {
+    tokens(name, count);  // for its limits
+    return arrays_.get(name, dtype(), {rows_, count, a_.heads, kHeadSize});
+  }
+
   Tokens tokens(const std::string& name, int count) {
     constexpr int kPiece = 8;  // numbers in one load
-    const Array& x = arrays_.view(name, kHalf, {arrays_.capacity(), count, a_.heads, kHeadSize}, 2);
+    const Array& x = arrays_.view(name, dtype(), {rows_, count, a_.heads, kHeadSize}, 3);
     const auto stride = [&](int axis) { return x.shape(axis) > 1 ? x.stride(axis) : 0; };
-    require(std::uintptr_t(x.data()) % kAlignment == 0 && (stride(0) | stride(1)) % kPiece == 0,
+    require(std::uintptr_t(x.data()) % kAlignment == 0 &&
+                (stride(0) | stride(1) | stride(2)) % kPiece == 0,
             name + " must be aligned");
     require(count > 0 && count * stride(1) <= INT32_MAX, name + " has no tokens, or too many");
-    return {static_cast<const __half*>(x.data()), stride(0), int(stride(1))};
+    return {x.data(), stride(0), stride(2), int(stride(1))};
   }
 
   Arrays arrays_;
+  int rows_;
   Attention a_{};
 };
 
@@ -357,6 +385,8 @@ NB_MODULE(_gwkernels_cuda, m) {
   m.attr("digest") = GWK_DIGEST;
   m.attr("BLOCK_ROWS") = kBlockRows;
   m.attr("MAX_LAYERS") = kMaxLayers;
+  m.attr("GRADIENT_STAGE") = kGradientStage;
+  m.attr("GRADIENT_SCRATCH") = kGradientScratch;
   m.attr("FRAME_SIZE") = sizeof(Frame) / sizeof(double);
 
   nb::class_<BoundFraming>(m, "Framing")
@@ -380,6 +410,8 @@ NB_MODULE(_gwkernels_cuda, m) {
       .def("end", &BoundSweeps::end, "rows"_a, "known"_a, "steps"_a, "refresh"_a, "stream"_a);
 
   nb::class_<BoundAttention>(m, "Attention")
-      .def(nb::init<nb::dict, bool, int>(), "arrays"_a, "causal"_a = false, "far_keys"_a = 0)
-      .def("run", &BoundAttention::run, "rows"_a, "stream"_a);
+      .def(nb::init<nb::dict, bool, int, float>(), "arrays"_a, "causal"_a = false, "far_keys"_a = 0,
+           "scale"_a = 1)
+      .def("run", &BoundAttention::run, "rows"_a, "stream"_a)
+      .def("run_backward", &BoundAttention::run_backward, "stream"_a);
 }

@@ -1,43 +1,39 @@
-// Attention for inference in half precision, over many keys. tile_softmax.cuh has its arithmetic.
+// Attention in 16-bit numbers, over many keys. tile_softmax.cuh has its arithmetic.
 //
-// A block takes some of one head's queries, and its warps share stages of keys and values in shared
-// memory. A thread fetches its pieces of the next stage while this one is used, and adds the
-// low-rank update on the way in, so that with one sample a token Q, K and V are never in HBM.
+// A block takes some of one head's queries, and its warps share stages of keys and values. A
+// low-rank update is added on their way in, so that with one sample a token Q, K and V are never in
+// HBM.
 #include "tile_softmax.cuh"
 
 namespace gwk::cuda {
-
-extern __shared__ __align__(128) unsigned char shared_memory[];
-
 namespace {
 
 template <int kWarpCount, int kBlocksPerSm, int kStageKeys, int kM, int kN, int kPolynomials>
 struct Shape {
   static constexpr int kThreads = kWarpCount * kWarp, kBlocks = kBlocksPerSm, kStage = kStageKeys;
-  static constexpr int kQueryTiles = kM, kKeyTiles = kN, kEighths = kPolynomials;
-  static constexpr int kWarpQueries = kM * kTile, kQueries = kWarpCount * kWarpQueries;
+  static constexpr int M = kM, N = kN, kEighths = kPolynomials;
+  static constexpr int kWarpQueries = M * kTile, kQueries = kWarpCount * kWarpQueries;
 };
 
 // For an encoder's thousands of queries, and for a decoder's hundred.
-using Wide = Shape<8, 2, 128, 2, 4, 3>;
-using Narrow = Shape<4, 4, 64, 2, 4, 3>;
+using Wide = Shape<8, 2, 128, 2, 2, 3>;
+using Narrow = Shape<4, 4, 128, 2, 2, 3>;
+using Training = Shape<8, 2, 128, 2, 2, 0>;
 
-// A staged key is four pieces of 8 numbers: its own two, then its value's.
-constexpr int kPieces = 4, kKeyBytes = kPieces * sizeof(uint4);
-
-// The same piece of 8 successive keys lies in 8 different groups of banks.
-__device__ int piece_offset(int key, int piece) {
-  return key * kKeyBytes + (piece ^ key / 2 % kPieces) * int(sizeof(uint4));
-}
+enum class Kind { kExact, kQuick, kLowRank };
 
 // The low-rank update is a product of depth 8 that starts from the table, so it is rounded once.
 // The model is too sensitive for samples or updates in half precision, so each is the sum of two
-// halves: lanes 0 and 1 of a quad meet samples 0 and 1 with the updates' high parts, and 2 and 3
-// with the low.
-__device__ half2 split(float x) { return __floats2half2_rn(x, x - __half2float(__float2half(x))); }
+// halves: lanes 0 and 1 of a quad meet samples 0 and 1 with the updates' high parts, and lanes 2
+// and 3 with the low.
+__device__ Word split(float x) { return pack<half>(x, x - __half2float(__float2half(x))); }
 
-template <class S, bool kLowRank>
+template <class T, class S, Kind kKind>
 class Block {
+  static constexpr bool kLowRank = kKind == Kind::kLowRank;
+  using Softmax = TileSoftmax<T, kKind != Kind::kExact, S::M, S::N, S::kEighths>;
+  using Fetch = Fetcher<S::kThreads, S::kStage>;
+
  public:
   __device__ Block(const Attention& attention, int row, int head, int start)
       : a(attention),
@@ -45,210 +41,195 @@ class Block {
         head(head),
         start(start),
         first(start + warp_index() * S::kWarpQueries),
-        samples(a.samples + row * a.sample_stride + (a.rank > 1 ? threadIdx.x % 2 : 0)) {
-    const half* queries = open(a.query);
-    half2 sample[2];
-    each_register([&](int m, int i, int token, int column) {
-      token = min(token, a.queries - 1);
-      query[m][i] =
-          *reinterpret_cast<const half2*>(queries + token * a.query.token_stride + column);
-      if (!kLowRank) return;
-      if (i < 2) sample[i] = split(samples[token * a.rank]);
-      half2* both_rows = query[m] + i / 2 * 2;
-      if (i % 2) mma_shallow(both_rows, sample, update_of(0, i / 2 * 8 + threadIdx.x % kWarp / 4));
-    });
+        softmax(a.scale) {
+    if (kLowRank) {
+      const float* own =
+          a.samples + this->row * a.sample_stride + (a.rank > 1 ? threadIdx.x % 2 : 0);
+      samples = kept(reinterpret_cast<std::uintptr_t>(own));
+    }
+    const Head queries(a.query, row, head);
+#pragma unroll
+    for (int m = 0; m < S::M; ++m) {
+      queries.load_tile(softmax.query[m], first + m * kTile, a.queries);
+      if (!kLowRank) continue;
+      const Word both[2] = {split(sample(clamped(m, 0))), split(sample(clamped(m, 1)))};
+#pragma unroll
+      for (int n = 0; n < 2; ++n)
+        mma_shallow(softmax.query[m] + 2 * n, both, update_of(0, n * 8 + row_of_word(0)));
+    }
+  }
+
+  // From no keys, or from those whose results were saved.
+  __device__ __forceinline__ void begin(const Result* saved) {
+#pragma unroll
+    for (int i = 0; i < 2 * S::M; ++i) {
+      const int m = i / 2, token = clamped(m, i % 2);
+      softmax.start(m, i % 2, saved ? log_sums(*saved)[token] : -INFINITY, [&](int word) {
+        return saved ? means(*saved)(token, column_of_word(word)) : 0;
+      });
+    }
   }
 
   // Takes keys `begin` to `end` backwards, and around, from where high scores are likeliest: the
   // block's own tokens, or else the last ones.
-  __device__ __forceinline__ TileSoftmax<S> attend(int begin, int end) {
-    constexpr int kStageBytes = S::kStage * kKeyBytes, kAtOnce = S::kKeyTiles * kTile;
-    constexpr int kStride = S::kThreads / kPieces, kOwn = S::kStage / kStride;
-    const int lane = threadIdx.x % kWarp, piece = threadIdx.x % kPieces;
-    const int own = threadIdx.x / kPieces, column = piece % 2 * 8;
-    static_assert(kOwn % 2 == 0, "a thread's pieces are pairs of a tile's rows");
-    const Tokens& part = piece < 2 ? a.key : a.value;
-    const auto source = kept(reinterpret_cast<std::uintptr_t>(open(part) + column));
-    const unsigned token_bytes = part.token_stride * sizeof(half);
-
-    // Register i of a quad's pieces is the 8 columns of product i.
-    half2 update[4], next[kOwn][4];
-    float next_samples[kOwn];
+  __device__ __forceinline__ void attend(int begin, int end) {
+    Fetch fetcher(Head(a.key, row, head), Head(a.value, row, head));
+    Word update[4];  // word i of a quad's pieces is the 8 columns of product i
+    float next_samples[Fetch::kOwn];
+    const int lane = threadIdx.x % kWarp;
 #pragma unroll
     for (int i = 0; i < 4 * kLowRank; ++i) {
       update[i] = update_of(1 + lane / 16, lane / 8 % 2 * 8 + 2 * i + lane / 4 % 2);
     }
     const auto fetch = [&](int from) {
+      fetcher.fetch(from, end);
 #pragma unroll
-      for (int p = 0; p < kOwn; ++p) {
-        const unsigned token = min(from + own + p * kStride, end - 1);
-        const uint4 x =
-            __ldg(reinterpret_cast<const uint4*>(source + std::uint64_t(token) * token_bytes));
-        next[p][0] = from_bits(x.x), next[p][1] = from_bits(x.y);
-        next[p][2] = from_bits(x.z), next[p][3] = from_bits(x.w);
-        if (kLowRank) next_samples[p] = __ldg(samples + token * a.rank);
-      }
+      for (int p = 0; p < Fetch::kOwn * kLowRank; ++p)
+        next_samples[p] = sample(Fetch::token(from, end, p));
     };
 
     const int stages = ceil_div(end - begin, S::kStage), last = begin + (stages - 1) * S::kStage;
     const int block_end = (start + S::kQueries - 1) / S::kStage * S::kStage;
     int from = a.queries == a.keys ? min(begin + block_end, last) : last;
     fetch(from);
-
-    const int seen_by_all = a.causal ? min(first + 1, end) : end;
-    const int seen_by_any = first >= a.queries ? 0
-                            : a.causal         ? min(first + S::kWarpQueries, end)
-                                               : end;
-    const SharedAddress memory = shared_address(shared_memory);
-    const SharedAddress keys = kept(memory + piece_offset(lane % 8 + lane / 16 * 8, lane / 8 % 2));
-    const SharedAddress values = kept(memory + piece_offset(lane % 16, 2 + lane / 16));
-    TileSoftmax<S> softmax;
+    const SharedAddress keys = over_columns(0), values = over_tokens(1);
 #pragma unroll 1
-    for (int index = 0; index < stages; ++index) {
-#pragma unroll
-      for (int p = 0; p < kOwn * kLowRank; p += 2) {
-        const half2 sample[2] = {split(next_samples[p]), split(next_samples[p + 1])};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          half2 both_rows[2] = {next[p][i], next[p + 1][i]};
-          mma_shallow(both_rows, sample, update[i]);
-          next[p][i] = both_rows[0], next[p + 1][i] = both_rows[1];
-        }
-      }
-#pragma unroll
-      for (int p = 0; p < kOwn; ++p) {
-        const int at = index % 2 * kStageBytes + piece_offset(own, piece) + p * kStride * kKeyBytes;
-        *reinterpret_cast<uint4*>(shared_memory + at) = {bits(next[p][0]), bits(next[p][1]),
-                                                         bits(next[p][2]), bits(next[p][3])};
-      }
+    for (int left = stages, at = 0; left > 0; --left, at ^= Fetch::kStageBytes) {
+      if constexpr (kLowRank) add_update(fetcher.pieces, next_samples, update);
+      fetcher.stage(at);
       const int staged = from;
       from = from > begin ? from - S::kStage : last;
-      if (index + 1 < stages) fetch(from);
+      if (left > 1) fetch(from);
       __syncthreads();
-
-      int at = index % 2 * kStageBytes;
-#pragma unroll 1
-      for (int key = staged; key < min(staged + S::kStage, seen_by_any); key += kAtOnce) {
-        constexpr int kTileBytes = kTile * kKeyBytes;
-        softmax.add(
-            query, [&](half2* to, int n) { load_matrices<false>(to, keys + at + n * kTileBytes); },
-            [&](half2* to, int n) { load_matrices<true>(to, values + at + n * kTileBytes); },
-            [&](auto& scores) {
-              if (key + kAtOnce > seen_by_all) [[unlikely]] {
-                mask(scores, key, end);
-              }
-            });
-        at += kAtOnce * kKeyBytes;
-      }
+      if (first < a.queries) take_stage(keys + at, values + at, staged, end);
     }
-    return softmax;
   }
 
-  __device__ __forceinline__ void save_far(const TileSoftmax<S>& softmax) const {
-    each_result([&](int m, int i, std::int64_t at, int column) {
-      pair_at(a.far_mean, at, column) = __float22half2_rn(softmax.mean(m, i));
-      if (column == 0) a.far_log_sum[at] = softmax.log_sum(m, i);
-    });
-  }
-
-  __device__ __forceinline__ void store(const TileSoftmax<S>& softmax) const {
-    each_result([&](int m, int i, std::int64_t at, int column) {
-      float2 mean = softmax.mean(m, i);
-      if (a.far_keys) {
-        const float2 far = __half22float2(pair_at(a.far_mean, at, column));
-        const float share = __fdividef(1, 1 + exp2f(softmax.log_sum(m, i % 2) - a.far_log_sum[at]));
-        mean = {fmaf(share, far.x - mean.x, mean.x), fmaf(share, far.y - mean.y, mean.y)};
-      }
-      pair_at(a.out, at, column) = __float22half2_rn(mean);
-    });
+  __device__ __forceinline__ void save(const Result& to) const {
+    DenseHead mean = means(to);
+    mean.data = kept(mean.data + column_of_word(0) / 2);
+    float* const log_sum = kept(to.log_sum && column_of_word(0) == 0 ? log_sums(to) : nullptr);
+#pragma unroll
+    for (int i = 0; i < 2 * S::M; ++i) {
+      const int m = i / 2, token = first + m * kTile + row_of_word(i);
+      const Word low = softmax.mean(m, i % 2), high = softmax.mean(m, i % 2 + 2);
+      if (token < a.queries) mean(token, 0) = low, mean(token, 8) = high;
+      if (token < a.queries && log_sum) log_sum[token] = softmax.log_sum(m, i % 2);
+    }
   }
 
  private:
-  __device__ __forceinline__ void mask(typename TileSoftmax<S>::Scores& scores, int key,
-                                       int end) const {
-    constexpr std::uint32_t kBoth = 0xfc00fc00, kSecond = 0xfc000000;  // -inf
-    each_register([&](int m, int i, int token, int column) {
-      const int left = (a.causal ? min(token + 1, end) : end) - key - column;
+  // Unrolled, one step's sums and the next one's weights are made side by side.
+  __device__ __forceinline__ void take_stage(SharedAddress keys, SharedAddress values, int from,
+                                             int end) {
+    constexpr int kStep = S::N * kTile;
+    typename Softmax::Weights weights;
+    if (from + S::kStage <= (a.causal ? min(first + 1, end) : end)) {
 #pragma unroll
-      for (int n = 0; n < S::kKeyTiles; ++n) {
-        const std::uint32_t hidden = left > n * kTile + 1 ? 0 : left > n * kTile ? kSecond : kBoth;
-        scores[m][n][i] = __hadd2(scores[m][n][i], from_bits(hidden));
+      for (int at = 0; at < Fetch::kStageBytes; at += kStep * kTokenBytes) {
+        if (!softmax.weigh_hopefully(weights, keys + at)) [[unlikely]] {
+          softmax.weigh_carefully(weights, keys + at, [](int, int) { return 2 * kStep; });
+        }
+        softmax.add(weights, values + at);
       }
-    });
+      return;
+    }
+    const int stop = min(from + S::kStage, a.causal ? min(first + S::kWarpQueries, end) : end);
+#pragma unroll 1
+    for (int key = from, at = 0; key < stop; key += kStep, at += kStep * kTokenBytes) {
+      softmax.weigh_carefully(weights, keys + at, [&](int m, int row) {
+        return (a.causal ? clamped(m, row) + 1 : end) - key;
+      });
+      softmax.add(weights, values + at);
+    }
   }
 
-  // Over the registers of the warp's tiles of queries, with the token and column that each holds.
-  template <class Work>
-  __device__ __forceinline__ void each_register(Work work) const {
-    const int lane = threadIdx.x % kWarp;
+  __device__ __forceinline__ static void add_update(Word (&pieces)[Fetch::kOwn][4],
+                                                    const float* samples, const Word* update) {
+    static_assert(Fetch::kOwn % 2 == 0, "a thread's pieces are pairs of a tile's rows");
 #pragma unroll
-    for (int m = 0; m < S::kQueryTiles; ++m) {
+    for (int p = 0; p < Fetch::kOwn; p += 2) {
+      const Word both[2] = {split(samples[p]), split(samples[p + 1])};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        work(m, i, first + m * kTile + i % 2 * 8 + lane / 4, i / 2 * 8 + lane % 4 * 2);
+        Word rows[2] = {pieces[p][i], pieces[p + 1][i]};
+        mma_shallow(rows, both, update[i]);
+        pieces[p][i] = rows[0], pieces[p + 1][i] = rows[1];
       }
     }
   }
 
-  // The same over the queries that exist, with their place in a (rows, queries, heads) array.
-  template <class Work>
-  __device__ __forceinline__ void each_result(Work work) const {
-    const std::int64_t origin = row * a.queries * a.heads + head;
-    each_register([&](int m, int i, int token, int column) {
-      if (token < a.queries) work(m, i, origin + token * a.heads, column);
-    });
+  // This lane's share of the update's second operand, for a column of Q, K or V.
+  __device__ Word update_of(int part, int column) const {
+    const int r = threadIdx.x % 2, at = ((r * 3 + part) * a.heads + head) * kHeadSize + column;
+    const half2 x = from_bits(split(r < a.rank ? __ldg(a.update + at) : 0));
+    return bits(threadIdx.x % 4 < 2 ? __low2half2(x) : __high2half2(x));
   }
 
-  __device__ static half2& pair_at(half* array, std::int64_t at, int column) {
-    return *reinterpret_cast<half2*>(array + at * kHeadSize + column);
+  __device__ float sample(unsigned token) const {
+    return __ldg(reinterpret_cast<const float*>(samples + std::uint64_t{token} *
+                                                              unsigned(a.rank * sizeof(float))));
   }
-  __device__ const half* open(const Tokens& tokens) const {
-    return tokens.data + row * tokens.row_stride + head * kHeadSize;
+  __device__ int clamped(int m, int row) const {
+    return min(first + m * kTile + row_of_word(row), a.queries - 1);
   }
-  // This lane's share of the second operand, for a column of Q, K or V.
-  __device__ half2 update_of(int part, int column) const {
-    const int r = threadIdx.x % 2;
-    const half2 x =
-        split(r < a.rank ? a.update[((r * 3 + part) * a.heads + head) * kHeadSize + column] : 0);
-    return threadIdx.x % 4 < 2 ? __low2half2(x) : __high2half2(x);
+  __device__ DenseHead means(const Result& result) const {
+    return {result.mean, row, a.queries, a.heads, head};
+  }
+  __device__ float* log_sums(const Result& result) const {
+    return result.log_sum + (row * a.heads + head) * a.queries;
   }
 
   const Attention& a;
   const std::int64_t row;
   const int head, start, first;  // the block's first query, and the warp's
-  const float* const samples;    // this lane's channel
-  half2 query[S::kQueryTiles][4];
+  std::uintptr_t samples;        // of this lane's channel
+  Softmax softmax;
 };
 
-template <class S, bool kLowRank>
+template <class T, class S, Kind kKind>
 __global__ void __launch_bounds__(S::kThreads, S::kBlocks)
     attention_kernel(const __grid_constant__ Attention a) {
-  const int blocks = ceil_div(a.queries, S::kQueries), pair = blockIdx.x / blocks;
-  const int row = pair / a.heads;
+  const unsigned blocks = ceil_div(a.queries, S::kQueries), pair = blockIdx.x / blocks;
+  const int row = pair / a.heads, start = blockIdx.x % blocks * S::kQueries;
   const Plan plan = a.plans ? a.plans[row] : kWhole;
   if (plan == kSettled) return;
-  Block<S, kLowRank> block(a, row, pair % a.heads, blockIdx.x % blocks * S::kQueries);
-  const int end = a.causal ? min((int(blockIdx.x % blocks) + 1) * S::kQueries, a.keys) : a.keys;
+  Block<T, S, kKind> block(a, row, pair % a.heads, start);
+  const int far_keys = kKind == Kind::kQuick ? a.far_keys : 0;
+  const int end = a.causal ? min(start + S::kQueries, a.keys) : a.keys;
 #pragma unroll 1
-  for (bool far = !kLowRank && a.far_keys && plan == kWhole;; far = false) {
-    const auto softmax = block.attend(far ? 0 : a.far_keys, far ? a.far_keys : end);
-    if (!far) return block.store(softmax);
-    block.save_far(softmax);
+  for (bool far = far_keys && plan == kWhole;; far = false) {
+    if (far_keys && !far) {
+      block.begin(&a.far);
+    } else {
+      block.begin(nullptr);
+    }
+    block.attend(far ? 0 : far_keys, far ? far_keys : end);
+    block.save(far ? a.far : a.out);
+    if (!far) return;
     __syncthreads();
   }
 }
 
-template <class S>
+template <class T, class S, Kind kKind>
 void launch_as(const Attention& a, int rows, Stream stream) {
-  launch(a.rank ? attention_kernel<S, true> : attention_kernel<S, false>,
-         rows * a.heads * ceil_div(a.queries, S::kQueries), S::kThreads, 2 * S::kStage * kKeyBytes,
-         stream, a);
+  launch(attention_kernel<T, S, kKind>, rows * a.heads * ceil_div(a.queries, S::kQueries),
+         S::kThreads, 2 * S::kStage * kTokenBytes, stream, a);
+}
+
+template <class T, Kind kKind, class Many = Wide>
+void launch_by_size(const Attention& a, int rows, Stream stream) {
+  (a.queries > Narrow::kQueries ? launch_as<T, Many, kKind> : launch_as<T, Narrow, kKind>)(a, rows,
+                                                                                           stream);
 }
 
 }  // namespace
 
 void attend(const Attention& a, int rows, Stream stream) {
-  (a.queries > Narrow::kQueries ? launch_as<Wide> : launch_as<Narrow>)(a, rows, stream);
+  if (a.rank) return launch_by_size<half, Kind::kLowRank>(a, rows, stream);
+  if (!a.out.log_sum) return launch_by_size<half, Kind::kQuick>(a, rows, stream);
+  if (!a.bfloat16) return launch_by_size<half, Kind::kExact, Training>(a, rows, stream);
+  launch_by_size<nv_bfloat16, Kind::kExact, Training>(a, rows, stream);
 }
 
 }  // namespace gwk::cuda

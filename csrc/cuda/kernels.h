@@ -4,8 +4,6 @@
 
 #include <cstdint>
 
-struct __half;
-
 namespace gwk::cuda {
 
 constexpr int kHeadSize = 16;
@@ -83,22 +81,30 @@ void begin_sweeps(const Sweeps& sweeps, Job job, Stream stream);
 // set.
 void end_sweep(const Sweeps& sweeps, Job job, bool refresh, Stream stream);
 
-// ---- Attention in half precision, with scores in base 2.
+// ---- Attention in half precision or bfloat16.
 
-// (rows, tokens, heads, 16), dense in the last two axes.
+// (rows, tokens, heads, 16), dense in the last axis.
 struct Tokens {
-  const __half* data;
-  std::int64_t row_stride;
+  const void* data;
+  std::int64_t row_stride, head_stride;
   int token_stride;
+};
+
+struct Result {
+  void* mean;      // (rows, queries, heads, 16)
+  float* log_sum;  // (rows, heads, queries): log2 of the softmax's denominator
 };
 
 constexpr int kMaxRank = 2;
 
+// With `out.log_sum` this is for training. Without, it is for inference: quicker, in half precision
+// only, with a scale of 1, and with the options below.
 struct Attention {
   int heads, queries, keys;
-  bool causal;
+  bool causal, bfloat16;
+  float scale;  // from a product to a score in base 2
   Tokens query, key, value;
-  __half* out;  // (rows, queries, heads, 16)
+  Result out;
 
   // In self-attention, a token's Q, K and V may each gain its `rank` samples times an update.
   int rank;
@@ -107,14 +113,24 @@ struct Attention {
   const float* update;  // (rank, 3, heads, 16)
 
   // With plans, settled rows are skipped, and the first `far_keys` keys are read only in a whole
-  // sweep, which saves their share for the sweeps that follow.
+  // sweep, which saves their result for the sweeps that follow.
   const Plan* plans;
   int far_keys;
-  __half* far_mean;    // like `out`
-  float* far_log_sum;  // (rows, queries, heads)
+  Result far;
+};
+
+constexpr int kGradientStage = 64, kGradientScratch = kHeadSize + 2;
+
+// The gradients are dense.
+struct AttentionGradients {
+  Attention forward;
+  Tokens d_out;
+  void *d_query, *d_key, *d_value;
+  float* scratch;  // (rows, heads, queries up to a multiple of kGradientStage, kGradientScratch)
 };
 
 void attend(const Attention& attention, int rows, Stream stream);
+void attend_backward(const AttentionGradients& gradients, int rows, Stream stream);
 
 // ---- The step-by-step decoder. "Stored" numbers are half in mixed precision, and float otherwise.
 

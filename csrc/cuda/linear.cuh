@@ -95,11 +95,11 @@ __device__ __forceinline__ void multiply(Matrix<half> in, int rows, const Linear
 #pragma unroll
         for (int i = 0; i < kTilesInFlight; ++i) {
           const auto [x, y, z, w] = weights[i];
-          half2 a[4], b[4] = {from_bits(x), from_bits(y), from_bits(z), from_bits(w)};
+          Word a[4], b[4] = {x, y, z, w};
           const int column_tile = min(first + i, depth - 1);  // past the end, the weights are zero
           load_matrices<false>(a, input + (m * in.pitch + column_tile) * kTile * int(sizeof(half)));
-          mma(sums[m][0], a, b);
-          mma(sums[m][1], a, b + 2);
+          mma<half>(sums[m][0], a, b);
+          mma<half>(sums[m][1], a, b + 2);
         }
       }
       first += kTilesInFlight;

@@ -26,13 +26,24 @@ __global__ void end_sweep_kernel(const Sweeps s, const Job job, const bool refre
   const float* __restrict__ proposals =
       s.proposals + row * s.tokens * kProposal + branch * s.patch_size;
   float change = 0, size = 0;  // fmaxf drops NaN, so a bad row settles at once
-#pragma unroll 8
-  for (int i = job.known * s.patch_size + threadIdx.x; i < job.steps * s.patch_size; i += kWarp) {
-    const float* parts = proposals + i / s.patch_size * kProposal + i % s.patch_size;
-    const float proposal = parts[0] + parts[kProposal / 2];
-    change = fmaxf(change, fabsf(proposal - guess[i]));
-    size = fmaxf(size, fabsf(proposal));
-    guess[i] = proposal;
+  constexpr int kInFlight = 8;
+  const int end = job.steps * s.patch_size;
+  for (int first = job.known * s.patch_size + threadIdx.x; first < end;
+       first += kInFlight * kWarp) {
+    float proposal[kInFlight], old[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const unsigned at = min(first + i * kWarp, end - 1);
+      const float* parts = proposals + at / s.patch_size * kProposal + at % s.patch_size;
+      proposal[i] = parts[0] + parts[kProposal / 2];
+      old[i] = first + i * kWarp < end ? guess[at] : proposal[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      change = fmaxf(change, fabsf(proposal[i] - old[i]));
+      size = fmaxf(size, fabsf(proposal[i]));
+      if (first + i * kWarp < end) guess[first + i * kWarp] = proposal[i];
+    }
   }
   change = group_max(change, kWarp), size = group_max(size, kWarp);
   if (threadIdx.x > 0) return;

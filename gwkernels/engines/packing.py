@@ -10,15 +10,12 @@ The names are the state dict's. A linear layer has an (outputs, inputs) `weight`
   as a table's row plus a low-rank update. They are there when a token has few samples.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
-from gwkernels.constants import HEAD_SIZE
+from gwkernels.constants import ATTENTION_SCALE
 from gwkernels.model.checkpoint import Checkpoint
 
-QUERY_SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)
 LOW_RANK = 16
 """The most inputs per token for which the first projection is folded into the embedding."""
 
@@ -32,7 +29,7 @@ def pack(checkpoint: Checkpoint) -> dict[str, Tensor]:
     for name in list(arrays):
         block, layer, kind = f".{name}".rsplit(".", 2)
         if layer in ("qkv", "query"):
-            arrays[name][:inner] *= QUERY_SCALE
+            arrays[name][:inner] *= ATTENTION_SCALE
         if layer in ("qkv", "kv") and kind == "bias":
             out = f"{block[1:]}.out"
             arrays[f"{out}.bias"] += arrays[f"{out}.weight"] @ arrays[name][-inner:]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gwkernels.constants import HEAD_SIZE, NORM_EPS
@@ -37,7 +38,7 @@ class Embedding(nn.Module):
             return
         # Each channel's block of the token is its sample, then the sinusoids.
         block = config.width // config.channels
-        table = nn.functional.pad(sinusoid_table(tokens, block - 1), (1, 0))
+        table = F.pad(sinusoid_table(tokens, block - 1), (1, 0))
         weight = torch.eye(config.width)[:, ::block].contiguous()
         self.register_buffer("weight", weight, persistent=False)
         self.register_buffer("table", table.repeat(1, config.channels), persistent=False)
@@ -132,7 +133,21 @@ class FeedForward(nn.Module):
     def forward(self, tokens: Tensor, edge_on: Tensor | None) -> Tensor:
         if edge_on is None:
             return self.ordinary(tokens)
-        return torch.where(edge_on[:, None, None], self.edge_on(tokens), self.ordinary(tokens))
+        # The branches share each wide step, side by side, since a pass over the tokens is the cost.
+        # A row's hidden units in the other branch are zero.
+        (first, last), (edge_first, middle, edge_last) = self.ordinary.linears, self.edge_on.linears
+        taken, biases = edge_on[:, None, None], torch.cat([first.bias, edge_first.bias])
+        both = F.linear(tokens, torch.cat([first.weight, edge_first.weight]), biases).relu()
+        hidden, edge_hidden = both.chunk(2, 2)
+        hidden = torch.cat([hidden * ~taken, middle(edge_hidden).relu() * taken], 2)
+        change = F.linear(hidden, torch.cat([last.weight, edge_last.weight], 1))
+        tokens = tokens + change + torch.where(taken, edge_last.bias, last.bias)
+        norm, edge_norm = self.ordinary.norm, self.edge_on.norm
+        return torch.addcmul(
+            torch.where(taken, edge_norm.bias, norm.bias),
+            torch.where(taken, edge_norm.weight, norm.weight),
+            F.layer_norm(tokens, norm.normalized_shape, eps=NORM_EPS),
+        )
 
 
 class Head(nn.Module):

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gwkernels.constants import HEAD_SIZE
+from gwkernels.ops import cuda_attention
 from gwkernels.ops.dtypes import working_dtype
 
 INT32_LIMIT = 2**31
@@ -65,12 +66,13 @@ def _dense_heads(x: Tensor) -> Tensor:
 
 @torch.library.custom_op("gwkernels::attention", mutates_args=())
 def _forward(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> tuple[Tensor, Tensor]:
-    from gwkernels.ops.triton.attention import attend
+    from gwkernels.ops.triton import attention as triton
 
     out, log_sum = _allocate(query)
     query, key, value = map(_dense_heads, (query, key, value))
+    kernels = cuda_attention if cuda_attention.suits_forward(query, key) else triton
     with torch.cuda.device_of(query):
-        attend(query, key, value, out, causal=causal, log_sum=log_sum)
+        kernels.attend(query, key, value, out, causal=causal, log_sum=log_sum)
     return out, log_sum
 
 
@@ -90,13 +92,14 @@ def _backward(
     d_out: Tensor,
     causal: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    from gwkernels.ops.triton.attention_backward import attend_backward
+    from gwkernels.ops.triton import attention_backward as triton
 
     gradients = _allocate_gradients(query, key, value)
     query, key, value = map(_dense_heads, (query, key, value))
     out, log_sum, d_out = (x.contiguous() for x in (out, log_sum, d_out))
+    kernels = cuda_attention if cuda_attention.suits_backward(query, key, causal) else triton
     with torch.cuda.device_of(query):
-        attend_backward(query, key, value, out, log_sum, d_out, gradients, causal)
+        kernels.attend_backward(query, key, value, out, log_sum, d_out, gradients, causal)
     return gradients
 
 

@@ -94,3 +94,28 @@ def decoding_error(checkpoint, workspace, known):
     b["edge_on"][:], b["trail"][:, : start.shape[1]] = edge_on, start
     workspace.decode(rows, known, steps)
     return error(b["trail"][:, patch:], expected)
+
+
+def with_gradients(op, inputs, extras, device, dtype):
+    leaves = [x.to(device, dtype).requires_grad_() for x in map(torch.clone, inputs)]
+    out = op(*leaves, *(x.to(device) if torch.is_tensor(x) else x for x in extras))
+    d_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
+    gradients = torch.autograd.grad(out, leaves, d_out.to(out))
+    assert out.dtype == dtype
+    return [x.detach().cpu().double() for x in (out, *gradients)]
+
+
+def compare(kernel, reference, inputs, extras, device, dtype, logits=1):
+    """The error may be twice PyTorch's own in that dtype, plus two roundings.
+
+    The backward pass computes the float32 logits again, perhaps summing in another order, and a
+    weight moves by as much as its logit does. So `logits`, their size, scales that rounding.
+    """
+    rounding = max(torch.finfo(dtype).eps, logits * torch.finfo(torch.float32).eps)
+    inputs = [x.to(dtype) for x in inputs]
+    truths = with_gradients(reference, inputs, extras, "cpu", torch.float64)
+    stock = with_gradients(reference, inputs, extras, "cpu", dtype)
+    ours = with_gradients(kernel, inputs, extras, device, dtype)
+    for truth, theirs, actual in zip(truths, stock, ours, strict=True):
+        size = max(truth.norm(), truth.numel() ** 0.5 / 4)  # one key's gradients cancel to zero
+        assert (actual - truth).norm() <= 2 * (theirs - truth).norm() + 2 * rounding * size

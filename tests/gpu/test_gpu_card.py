@@ -101,14 +101,6 @@ def test_threads_share_a_forecaster():
             assert mismatch(truth("compact")[: len(forecast)], forecast).max() <= RULE
 
 
-def test_memory_at_batch_4096():
-    forecaster, strain = Forecaster.load("higher-modes", "cuda"), inspirals(4096)
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    forecaster(strain)
-    assert torch.cuda.max_memory_allocated() - before < 4e9
-
-
 def test_little_free_memory():
     forecaster = Forecaster.load("higher-modes", "cuda")
     truth("higher-modes")

@@ -4,19 +4,28 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gpu_cases import CONFIGS, decoding_error, error, poison, random_strain, sharp_checkpoint
+from gpu_cases import (
+    CONFIGS,
+    compare,
+    decoding_error,
+    error,
+    poison,
+    random_strain,
+    sharp_checkpoint,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gwkernels.constants import ATTENTION_SCALE
 from gwkernels.engines.base import Prediction
 from gwkernels.engines.cuda import sweeps
 from gwkernels.engines.cuda.sweeps import CLOSE, TOLERANCE
 from gwkernels.engines.cuda.weights import Weights
 from gwkernels.engines.cuda.workspace import Workspace
 from gwkernels.native import load_extension
-from gwkernels.ops.attention import attention_reference
+from gwkernels.ops import cuda_attention
+from gwkernels.ops.attention import attention_fused, attention_reference
 from gwkernels.ops.frame import Frame, pad_start
-from gwkernels.ops.triton.attention import SCALE
 
 SETTLED, NEAR, WHOLE = range(3)
 
@@ -40,7 +49,9 @@ def attend(device, query, key, value, causal=False, far_keys=0, **arrays):
 
 
 def exact_attention(query, key, value, causal=False):
-    return attention_reference(query.double() / SCALE, key.double(), value.double(), causal)
+    return attention_reference(
+        query.double() / ATTENTION_SCALE, key.double(), value.double(), causal
+    )
 
 
 def halves(device, *shape, spread=1):
@@ -97,7 +108,7 @@ def test_attention_follows_each_row_s_plan(device):
     arrays = {
         "plans": torch.full((3,), WHOLE, dtype=torch.uint8, device=device),
         "far_mean": torch.full_like(query, torch.nan),
-        "far_log_sum": torch.full((3, 21, 2), torch.nan, device=device),
+        "far_log_sum": torch.full((3, 2, 21), torch.nan, device=device),
     }
     whole = attend(device, query, key, value, far_keys=130, **arrays)
     assert error(whole, exact_attention(query, key, value)) < ATTENTION_ERROR
@@ -108,6 +119,33 @@ def test_attention_follows_each_row_s_plan(device):
     assert again[0].isnan().all()
     assert torch.equal(again[1], whole[1])
     assert error(again[2:], exact_attention(query, key, value)[2:]) < ATTENTION_ERROR
+
+
+@settings(max_examples=12)
+@given(
+    queries=st.integers(1, 300),
+    keys=st.integers(1, 1100),
+    spread=st.sampled_from([1, 80]),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16]),
+)
+def test_attention_and_its_gradients(device, monkeypatch, queries, keys, spread, dtype):
+    monkeypatch.setattr(cuda_attention, "MANY_KEYS", 0)
+    monkeypatch.setattr(cuda_attention, "MANY_HEADS", 0)
+    inputs = [spread * torch.randn(2, queries, 2, 16), *torch.randn(2, 2, keys, 2, 16)]
+    compare(attention_fused, attention_reference, inputs, [False], device, dtype, spread)
+
+
+@pytest.mark.parametrize(
+    "unpack",
+    [
+        lambda x: x.view(2, 260, 3, 2, 17)[..., 1:].unbind(2),
+        lambda x: x[:49920].view(3, 2, 2, 260, 16).transpose(2, 3),
+    ],
+)
+def test_attention_reads_any_layout(device, monkeypatch, unpack):
+    monkeypatch.setattr(cuda_attention, "MANY_HEADS", 0)
+    ops = [lambda x, op=op: op(*unpack(x)) for op in (attention_fused, attention_reference)]
+    compare(*ops, [torch.randn(53040)], [], device, torch.bfloat16)
 
 
 def test_a_row_settles_only_in_a_whole_sweep(make_workspace, device):

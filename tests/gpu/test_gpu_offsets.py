@@ -15,6 +15,7 @@ from triton.runtime import interpreter
 
 from gwkernels.engines.cuda import workspace
 from gwkernels.engines.cuda.weights import Weights
+from gwkernels.ops import cuda_attention
 from gwkernels.ops.triton.affine import apply_affine, weight_gradient
 from gwkernels.ops.triton.attention import attend
 from gwkernels.ops.triton.attention_backward import attend_backward
@@ -56,11 +57,16 @@ def run_last_row_only(monkeypatch):
 
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", last_programs)
     monkeypatch.setattr(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
-    monkeypatch.setattr(
-        torch.Tensor,
-        "new_zeros",
-        lambda x, *shape, dtype=None: untouched(*shape, dtype=dtype or x.dtype),
-    )
+
+    def new(x, *shape, dtype=None, device=None):
+        return (
+            untouched(*shape, dtype=dtype or x.dtype)
+            if all(shape)
+            else torch.empty(shape, dtype=x.dtype)
+        )
+
+    monkeypatch.setattr(torch.Tensor, "new_zeros", new)
+    monkeypatch.setattr(torch.Tensor, "new_empty", new)
     monkeypatch.setenv("HOST_LAST_OF_ROWS", str(ROWS))
 
 
@@ -87,11 +93,15 @@ def test_the_engine(device, monkeypatch, large_tiles, name, patch):
     assert error(actual, expected) < 1e-3
 
 
-def test_training(monkeypatch, large_tiles):
+@pytest.mark.parametrize(
+    ("attend", "attend_backward"),
+    [(attend, attend_backward), (cuda_attention.attend, cuda_attention.attend_backward)],
+)
+def test_training(device, monkeypatch, large_tiles, attend, attend_backward):
     def last_row(query, key, value, d_out, x):
         out, *gradients = (untouched(*query.shape) for _ in range(4))
         log_sum = untouched(len(query), HEADS, 448, dtype=torch.float32)
-        attend(query, key, value, out, log_sum=log_sum)
+        attend(query, key, value, out, causal=False, log_sum=log_sum)
         attend_backward(query, key, value, out, log_sum, d_out, gradients, False)
         narrow = untouched(len(x), 448, 2)
         apply_affine(x, weight, None, None, None, narrow)

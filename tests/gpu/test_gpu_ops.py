@@ -1,12 +1,15 @@
 """The differentiable kernels, forward and backward, against float64 autograd."""
 
+from unittest import mock
+
 import pytest
 import torch
-from gpu_cases import CONFIGS, sharp_checkpoint
+from gpu_cases import CONFIGS, compare, sharp_checkpoint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gwkernels.ops import REFERENCE, Ops
+from gwkernels.native import EngineError
+from gwkernels.ops import REFERENCE, Ops, cuda_attention
 from gwkernels.ops.attention import attention_fused, attention_reference
 from gwkernels.ops.embedding import embed_fused, embed_reference
 from gwkernels.ops.head import conv_head_fused, conv_head_reference
@@ -17,31 +20,6 @@ KERNELS = Ops(embed_fused, attention_fused, conv_head_fused)
 DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
 
 
-def with_gradients(op, inputs, extras, device, dtype):
-    leaves = [x.to(device, dtype).requires_grad_() for x in map(torch.clone, inputs)]
-    out = op(*leaves, *(x.to(device) if torch.is_tensor(x) else x for x in extras))
-    d_out = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
-    gradients = torch.autograd.grad(out, leaves, d_out.to(out))
-    assert out.dtype == dtype
-    return [x.detach().cpu().double() for x in (out, *gradients)]
-
-
-def compare(kernel, reference, inputs, extras, device, dtype, logits=1):
-    """The error may be twice PyTorch's own in that dtype, plus two roundings.
-
-    The backward pass computes the float32 logits again, perhaps summing in another order, and a
-    weight moves by as much as its logit does. So `logits`, their size, scales that rounding.
-    """
-    rounding = max(torch.finfo(dtype).eps, logits * torch.finfo(torch.float32).eps)
-    inputs = [x.to(dtype) for x in inputs]
-    truths = with_gradients(reference, inputs, extras, "cpu", torch.float64)
-    stock = with_gradients(reference, inputs, extras, "cpu", dtype)
-    ours = with_gradients(kernel, inputs, extras, device, dtype)
-    for truth, theirs, actual in zip(truths, stock, ours, strict=True):
-        size = max(truth.norm(), truth.numel() ** 0.5 / 4)  # one key's gradients cancel to zero
-        assert (actual - truth).norm() <= 2 * (theirs - truth).norm() + 2 * rounding * size
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("queries", "keys", "causal", "spread"),
@@ -50,6 +28,7 @@ def compare(kernel, reference, inputs, extras, device, dtype, logits=1):
         (146, 146, True, 1),
         (19, 210, False, 1),
         (25, 25, True, 1),
+        (300, 300, True, 1),  # in 16 bits, CUDA forward and Triton backward
         (70, 97, False, 80),  # logits in the hundreds
         (70, 70, True, 80),
     ],
@@ -89,6 +68,16 @@ def test_embed(device, dtype, size, positions, monkeypatch):
     inputs = torch.randn(3, 37, size), torch.randn(48, size), torch.randn(41, 48)
     chosen = positions and torch.randint(-41, 41, positions)
     compare(embed_fused, embed_reference, inputs, [chosen], device, dtype)
+
+
+def test_attention_says_so_when_the_extension_is_missing(device, monkeypatch):
+    monkeypatch.setattr(
+        cuda_attention, "load_extension", mock.Mock(side_effect=EngineError("nvcc"))
+    )
+    monkeypatch.setattr(cuda_attention, "_is_built", cuda_attention._is_built.__wrapped__)
+    inputs = torch.randn(1, 3, 1, 16), *torch.randn(2, 1, 260, 1, 16)
+    with pytest.warns(UserWarning, match="slower kernels: nvcc"):
+        compare(attention_fused, attention_reference, inputs, [], device, torch.float16)
 
 
 def test_embed_gives_nan_outside_the_table(device):

@@ -43,7 +43,7 @@ def sweep_buffers(config: ModelConfig) -> dict[str, tuple[tuple[int, ...], torch
     for i in range(layers):
         buffers |= {
             f"far_mean.{i}": (by_head, half),
-            f"far_log_sum.{i}": (by_head[:2], torch.float32),
+            f"far_log_sum.{i}": ((config.heads, tokens), torch.float32),
         }
     if layers > 1:
         buffers["own_qkv"] = (tokens, 3, config.heads, HEAD_SIZE), half

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gwkernels.constants import MANY_KEYS
 from gwkernels.engines.packing import pack
 from gwkernels.model.checkpoint import Checkpoint
 from gwkernels.ops.frame import anchor_weights
@@ -14,8 +15,6 @@ from gwkernels.ops.triton.dense import LayerWeights, Pair
 
 IN_LOOP_RANK = 2
 """Up to this many numbers per token, attention builds the first Q, K and V as it goes."""
-SHORT_MEMORY = 256
-"""In encoder tokens. Reading a longer one again at every step is what would bound decoding."""
 # As in csrc/cuda/kernels.h. The bindings check the shapes that follow from these.
 PROPOSAL = 16
 TILE = 16
@@ -37,7 +36,7 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         config = self.config = checkpoint.config
         self.device, self.dtype, self._arrays = device, dtype, pack(checkpoint)
-        self.short_memory = config.encoder_tokens <= SHORT_MEMORY
+        self.short_memory = config.encoder_tokens <= MANY_KEYS
         self.long_halves = not self.short_memory and dtype == torch.float16
         """Whether attention is the CUDA kernel's, which is made for many keys in half precision."""
         self.low_rank = self.long_halves and config.encoder_patch * config.channels <= IN_LOOP_RANK

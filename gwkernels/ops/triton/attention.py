@@ -1,4 +1,4 @@
-"""Attention for heads of 16, for inference and for training: out = softmax(Q K^T) V.
+"""Attention for heads of 16, in float32 or over few keys: out = softmax(Q K^T) V.
 
 A program takes a tile of one head's queries through all keys, with a running maximum in base 2.
 A score costs 32 multiply-adds on tensor cores and one exp2, of which an SM does 16 a cycle. That is
@@ -12,7 +12,6 @@ Offsets between rows and heads are 64-bit. Those along one head's tokens must fi
 # ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs, allow-incomplete-defs, disable-error-code="assignment"
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -20,12 +19,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.constants import HEAD_SIZE
+from gwkernels.constants import ATTENTION_SCALE, HEAD_SIZE
 
 HEAD = tl.constexpr(HEAD_SIZE)
 EDGE = tl.constexpr(32)
 """Keys per tile where a mask is needed. Narrow, since 2450 = 38 * 64 + 18."""
-SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)
 FUSION = {"enable_fp_fusion": True}
 """Of multiplies and adds, for every launch. Triton is about to make "off" its default."""
 
@@ -38,14 +36,12 @@ class Tiles(NamedTuple):
     warps: int
 
 
-SMALL, LARGE = Tiles(32, 32, 2), Tiles(128, 64, 4)
-REGISTERS = 168
-"""Three large programs then share an SM, so that one is nearly always at its exps."""
+SMALL, LARGE = Tiles(32, 32, 2), Tiles(64, 64, 4)
 
 
-def choose_tiles(tokens: int, dtype: torch.dtype, large: Tiles) -> Tiles:
+def choose_tiles(tokens: int, dtype: torch.dtype) -> Tiles:
     """True float32 products use no tensor cores, and hold their operands in registers."""
-    return SMALL if tokens <= 2 * SMALL.own or dtype == torch.float32 else large
+    return SMALL if tokens <= 2 * SMALL.own or dtype == torch.float32 else LARGE
 
 
 @triton.jit
@@ -147,7 +143,7 @@ def attend(
     value: Tensor,
     out: Tensor,
     *,
-    scale: float = SCALE,
+    scale: float = ATTENTION_SCALE,
     causal: bool = False,
     log_sum: Tensor | None = None,
 ) -> None:
@@ -156,11 +152,10 @@ def attend(
     `scale` turns a dot product into a base-2 score.
     """
     batch, queries, heads, _ = out.shape
-    tiles = choose_tiles(queries, out.dtype, LARGE)
+    tiles = choose_tiles(queries, out.dtype)
     attention_kernel[(batch * heads * triton.cdiv(queries, tiles.own),)](
         query, key, value, query.stride()[:3], key.stride()[:3], value.stride()[:3],
         out, log_sum, heads, queries, key.shape[1],
         SCALE=scale, CAUSAL=causal,
         OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,
-        maxnreg=None if out.dtype == torch.float32 else REGISTERS,
     )  # fmt: skip

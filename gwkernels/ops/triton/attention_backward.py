@@ -16,13 +16,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gwkernels.constants import HEAD_SIZE
+from gwkernels.constants import ATTENTION_SCALE, HEAD_SIZE
 from gwkernels.ops.triton.attention import (
     EDGE,
     FUSION,
     HEAD,
-    SCALE,
-    Tiles,
+    LARGE,
     choose_tiles,
     key_ranges,
     load_tokens,
@@ -33,8 +32,7 @@ from gwkernels.ops.triton.attention import (
     visible,
 )
 
-LARGE = Tiles(64, 64, 4)
-BASE_2 = tl.constexpr(SCALE)
+BASE_2 = tl.constexpr(ATTENTION_SCALE)
 NATURAL = tl.constexpr(1 / math.sqrt(HEAD_SIZE))
 
 
@@ -131,7 +129,7 @@ def attend_backward(
         (query_gradient_kernel, queries, (out, log_sum, gradients[0])),
         (key_gradient_kernel, keys, gradients[1:]),
     ):
-        tiles = choose_tiles(tokens, query.dtype, LARGE)
+        tiles = choose_tiles(tokens, query.dtype)
         kernel[(batch * heads * triton.cdiv(tokens, tiles.own),)](
             *shared, heads, queries, keys, *arrays,
             CAUSAL=causal, OWN=tiles.own, SWEPT=tiles.swept, num_warps=tiles.warps, **FUSION,

@@ -37,6 +37,8 @@ class Shape(NamedTuple):
 SHAPES = {torch.float16: Shape(64, 32, 4), torch.float32: Shape(32, 16, 4)}
 REGISTERS = 224
 """Left to itself, the assembler aims at 128 or at 255, and misses either by a small spill."""
+STAGES = tl.constexpr(3)
+"""Said in a loop, this has its biases fetched ahead too."""
 
 
 class LayerWeights(NamedTuple):
@@ -62,7 +64,7 @@ def _locate(span, TOKENS: tl.constexpr):
 @triton.jit
 def _project(x, columns, layer, out, start, tokens, live, WIDTH, OUTPUTS, CHUNK):
     x = tile.cast(x, layer[0])
-    for first in range(0, OUTPUTS, CHUNK):
+    for first in tl.range(0, OUTPUTS, CHUNK, num_stages=STAGES):
         outputs = first + tl.arange(0, CHUNK)
         projected = tile.linear(x, columns, outputs, layer, WIDTH)
         tile.store(out + start * OUTPUTS + tokens * OUTPUTS, (outputs,), (projected,), live)
@@ -100,7 +102,7 @@ def _feed_forward(x, columns, mlp, WIDTH, HIDDEN, CHUNK):
     With two hidden layers, the first is computed again for each chunk: keeping it would spill.
     """
     source = tile.cast(x, mlp[0][0])
-    for first in range(0, HIDDEN, CHUNK):
+    for first in tl.range(0, HIDDEN, CHUNK, num_stages=STAGES):
         units = first + tl.arange(0, CHUNK)
         if len(mlp) == 3:
             hidden = tile.linear(source, columns, units, mlp[0], WIDTH)

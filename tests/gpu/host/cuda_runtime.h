@@ -33,6 +33,7 @@ using std::fabs, std::fmax, std::min, std::sqrt;
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
 inline int __ffs(int x) { return __builtin_ffs(x); }
+#define __log2f log2f
 inline float __fdividef(float x, float y) { return x / y; }
 template <class T>
 T __ldg(const T* from) {
