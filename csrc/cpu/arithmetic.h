@@ -73,22 +73,25 @@ template <class Word>
 struct Strided {
   const Word* data;
   int outer, inner;
+  GWK_INLINE const Word* operator()(int64_t i, int64_t k) const {
+    return data + i * outer + k * inner;
+  }
 };
 
-// sums[r][v] = sum over k < depth of a(r, k), broadcast, times the vector b(v, k).
-template <class Word, class Words, int Rows, int Vectors, class B>
-GWK_INLINE void multiply_tile(Strided<Word> a, B b, int depth, Words (&sums)[Rows][Vectors]) {
+// sums[r][v] = sum over k < depth of the word *a(r, k), broadcast, times the vector b(v, k).
+template <class Words, int Rows, int Vectors, class A, class B>
+GWK_INLINE void multiply_tile(A a, B b, int depth, Words (&sums)[Rows][Vectors]) {
   unroll<Rows * Vectors>([&](auto i) GWK_LAMBDA { sums[i / Vectors][i % Vectors] = Words{}; });
 #pragma GCC unroll 1
   for (int64_t k = 0; k < depth; ++k) {
     Words columns[Vectors];
     unroll<Vectors>([&](auto v) GWK_LAMBDA { columns[v] = b(v, k); });
     unroll<Rows>([&](auto r) GWK_LAMBDA {
-      const Word* word = a.data + int64_t{r} * a.outer + k * a.inner;
+      const auto* word = a(r, k);
       if constexpr (Vectors == 1) {
         sums[r][0] = multiply_add(word, columns[0], sums[r][0]);
       } else {
-        const Words each = splat(load<Word>(word));
+        const Words each = splat(load<std::remove_cvref_t<decltype(*word)>>(word));
         unroll<Vectors>(
             [&](auto v) GWK_LAMBDA { sums[r][v] = multiply_add(each, columns[v], sums[r][v]); });
       }

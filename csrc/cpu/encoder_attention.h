@@ -9,7 +9,8 @@
 //
 // In Mixed each block of Q, K and V has its own scale, and weights are relative to their own
 // block's maximum, so nothing overflows, whatever the logits, and no error grows with the number of
-// keys.
+// keys. Its second pass leaves out each run of 8 keys that is faint for a whole vector of queries,
+// which is about 60% of them with the shipped weights.
 #pragma once
 
 #include <algorithm>
@@ -19,9 +20,10 @@
 
 namespace gwk::GWK_ISA {
 
-// Mixed skips blocks for as long as they could not together hold this share of a softmax, even if
-// every key had its block's top score. Rounding one block's weights can lose as much.
+// Mixed skips runs of keys for as long as they could not together hold this share of a softmax,
+// even if every key had its run's top score. Rounding one block's weights can lose as much.
 constexpr float kNegligible = 0x1p-9f;
+constexpr int kRun = 8;
 constexpr int kTileColumns = kRegisters / 2;  // of V, in one register tile
 
 // The softmax of kQueries queries over the blocks of keys seen so far.
@@ -42,24 +44,26 @@ class RunningSoftmax {
     } else {
       score_by_products(block, keys, top);
     }
+    int counts[kQueryVectors];
+    if constexpr (P::kScaled) select(keys, offsets, scale, counts);
     for (int v = 0; v < kQueryVectors; ++v) {
+      const int words = P::kScaled ? counts[v] : keys;
+      if (words == 0) continue;
+      const auto word = [&](int64_t i)
+                            GWK_LAMBDA -> int64_t { return P::kScaled ? kept_[v][i] : i; };
       const Floats block_top = to_floats(top[v] - offsets[v]) * scale;
       // The side with the lower maximum shrinks.
       const Floats shrink = exp2<5>(-abs(block_top - top_[v]));
       const Ints higher = block_top > top_[v];
       const Floats keep = higher ? shrink : splat(1.0f), gain = higher ? splat(1.0f) : shrink;
-      const Floats skipped = skipped_[v] + gain * float(keys * kFixedOne);
-      if (P::kScaled && all((skipped < sum_[v] * kNegligible) & ~higher)) {
-        skipped_[v] = skipped;
-        continue;
-      }
       skipped_[v] *= keep;
       top_[v] = max(top_[v], block_top);
 
       const auto mix = [&](int first, auto weight) GWK_LAMBDA {
         Words sums[kTileColumns][1];
-        multiply_tile(Strided<Word>{&block.values[0][first], 1, kHeadSize}, weight,
-                      ceil_div(keys, P::kPerWord), sums);
+        const auto values = [&](int c, int64_t i)
+                                GWK_LAMBDA { return &block.values[word(i)][first + c]; };
+        multiply_tile(values, weight, words, sums);
         unroll<kTileColumns>([&](auto c) GWK_LAMBDA {
           const Floats value_gain = P::kScaled ? gain * block.value_scales[first + c] : gain;
           mixed_[first + c][v] = mixed_[first + c][v] * keep + to_floats(sums[c][0]) * value_gain;
@@ -71,17 +75,17 @@ class RunningSoftmax {
       typename P::Total total;
       const auto gap = gaps(scores_[v], keys, top[v], scale);
       // A weight is a long chain of operations, so its two stages run ahead of its use.
-      Words next_weight = weigh(gap(0));
-      auto next_gap = gap(1);
-      mix(0, [&](int, int64_t word) GWK_LAMBDA {
+      Words next_weight = weigh(gap(word(0)));
+      auto next_gap = gap(word(1));
+      mix(0, [&](int, int64_t i) GWK_LAMBDA {
         const Words weight = std::exchange(next_weight, weigh(next_gap));
-        next_gap = gap(word + 2);
+        next_gap = gap(word(i + 2));
         total.add(weight);
-        if constexpr (kTileColumns < kHeadSize) scores_[v][word] = weight;
+        if constexpr (kTileColumns < kHeadSize) scores_[v][i] = weight;
         return weight;
       });
       for (int first = kTileColumns; first < kHeadSize; first += kTileColumns) {
-        mix(first, [&](int, int64_t word) GWK_LAMBDA { return scores_[v][word]; });
+        mix(first, [&](int, int64_t i) GWK_LAMBDA { return scores_[v][i]; });
       }
       sum_[v] = sum_[v] * keep + (total.get() - filler) * gain;
     }
@@ -109,22 +113,64 @@ class RunningSoftmax {
     return load<Words>(queries_ + k * kBlock + v * kLanes);
   }
 
-  // Fills scores_ and `top` from tile(first key, sums[keys][kQueryVectors]).
+  // Fills scores_, run_tops_ and `top` from tile(first key, sums[keys][kQueryVectors]).
   template <int TileKeys, class Tile>
   GWK_INLINE void score(int keys, Words (&top)[kQueryVectors], Tile tile) {
     for (Words& each : top) each = splat(std::numeric_limits<Word>::lowest());
-    const auto run = [&](int first, auto count) GWK_LAMBDA {
+    const auto fill = [&](int first, auto count, Words(&tops)[kQueryVectors],
+                          bool fresh) GWK_LAMBDA {
       Words sums[count][kQueryVectors];
       tile(first, sums);
       unroll<count * kQueryVectors>([&](auto i) GWK_LAMBDA {
         constexpr int r = i / kQueryVectors, v = i % kQueryVectors;
         scores_[v][first + r] = sums[r][v];
-        top[v] = max(top[v], sums[r][v]);
+        tops[v] = fresh && r == 0 ? sums[r][v] : in_order(max(tops[v], sums[r][v]));
       });
     };
     int first = 0;
-    for (; first + TileKeys <= keys; first += TileKeys) run(first, Constant<TileKeys>{});
-    for (; first < keys; ++first) run(first, Constant<1>{});
+    for (; first + kRun <= keys; first += kRun) {
+      Words tops[kQueryVectors];
+      unroll<kRun / TileKeys>([&](auto t) GWK_LAMBDA {
+        fill(first + t * TileKeys, Constant<TileKeys>{}, tops, t == 0);
+      });
+      unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
+        if constexpr (P::kScaled) run_tops_[v][first / kRun] = tops[v];
+        top[v] = max(top[v], tops[v]);
+      });
+    }
+    for (; first < keys; ++first) fill(first, Constant<1>{}, top, false);
+  }
+
+  // Lists in kept_ the words that each vector must weigh, with two to spare, and counts them. A
+  // query lets a run go if a whole block of its top weight would fit what may still be lost, and
+  // the run is skipped if all of them do. That is unpredictable, so nothing here branches.
+  GWK_INLINE void select(int keys, const Ints (&offsets)[kQueryVectors], float scale,
+                         int (&counts)[kQueryVectors]) {
+    // A float's bits are its log2, biased and never rounded up, in fixed point.
+    constexpr float kOctave = 1 << 23, kBias = 127, kFloor = (kBias - 80) * kOctave;
+    Floats limit[kQueryVectors], shift[kQueryVectors], lost[kQueryVectors] = {};
+    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
+      const Floats allowed = (sum_[v] * kNegligible - skipped_[v]) * (1.0f / (kBlock * kFixedOne));
+      limit[v] = to_floats((Ints)allowed);
+      shift[v] = (kBias - top_[v] - to_floats(offsets[v]) * scale) * kOctave;
+      counts[v] = 0;
+    });
+    uint32_t words = 0x03020100;  // the indices of a run's four, as bytes
+    for (int run = 0; run < keys / kRun; ++run, words += 0x04040404) {
+      unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
+        const Floats bits =
+            max(splat(kFloor), to_floats(run_tops_[v][run]) * (scale * kOctave) + shift[v]);
+        lost[v] =
+            bits < limit[v] ? lost[v] + (Floats) __builtin_convertvector(bits, Ints) : lost[v];
+        store(kept_[v] + counts[v], words);
+        counts[v] += all_less(bits, limit[v]) ? 0 : kRun / 2;
+      });
+    }
+    unroll<kQueryVectors>([&](auto v) GWK_LAMBDA {
+      skipped_[v] += lost[v] * float(kRun * kFixedOne);
+      store(kept_[v] + counts[v], uint64_t{words});
+      counts[v] += ceil_div(keys % kRun, 2);
+    });
   }
 
   GWK_INLINE void score_by_products(const HeadBlock<P>& block, int keys,
@@ -147,10 +193,10 @@ class RunningSoftmax {
         offsets[v] = multiply_add(q[v][k], q[v][k + kFolds], offsets[v]);
       });
     });
-    score<2>(keys, top, [&]<int Keys>(int first, Ints(&sums)[Keys][kQueryVectors]) GWK_LAMBDA {
+    score<4>(keys, top, [&]<int Keys>(int first, Ints(&sums)[Keys][kQueryVectors]) GWK_LAMBDA {
       unroll<Keys*(kDepth - kFolds) * kQueryVectors>([&](auto i) GWK_LAMBDA {
-        constexpr int v = i % kQueryVectors, k = i / kQueryVectors % (kDepth - kFolds);
-        constexpr int r = i / kQueryVectors / (kDepth - kFolds), other = k + kFolds;
+        constexpr int v = i % kQueryVectors, r = i / kQueryVectors % Keys;
+        constexpr int k = i / kQueryVectors / Keys, other = k + kFolds;
         const auto key = [&](int word)
                              GWK_LAMBDA { return splat(load<Word>(&block.keys[first + r][word])); };
         const auto plus = [](Ints a, Ints b) GWK_LAMBDA { return (Ints)((Halves)a + (Halves)b); };
@@ -192,8 +238,9 @@ class RunningSoftmax {
   const Word* queries_;
   float query_scale_;
   Floats top_[kQueryVectors], sum_[kQueryVectors] = {}, mixed_[kHeadSize][kQueryVectors] = {};
-  Floats skipped_[kQueryVectors] = {};  // at most what the skipped blocks would have added to sum_
-  Words scores_[kQueryVectors][kBlock + 4];
+  Floats skipped_[kQueryVectors] = {};  // at most what the skipped runs would have added to sum_
+  Words scores_[kQueryVectors][kBlock + 4], run_tops_[kQueryVectors][kBlock / kRun];
+  uint8_t kept_[kQueryVectors][kBlock / 2 + 8];
 };
 
 // One head's output for `count` queries from `first`, a multiple of kQueries, in whole tiles.
@@ -205,10 +252,11 @@ __attribute__((noinline)) void attend(const HeadBlock<P>* blocks, int tokens, in
     // Nearby keys tend to weigh most, so they come first and more of the rest is negligible.
     const int own = query / kBlock;
     const auto add = [&](int block) {
+      if (block < 0 || block * kBlock >= tokens) return;
       softmax.add(blocks[block], std::min(kBlock, tokens - block * kBlock));
     };
-    for (int block = own; block >= 0; --block) add(block);
-    for (int block = own + 1; block * kBlock < tokens; ++block) add(block);
+    add(own);
+    for (int away = 1; away * kBlock < tokens; ++away) add(own - away), add(own + away);
     softmax.finish(out.from(query - first));
   }
 }

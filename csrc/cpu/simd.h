@@ -125,12 +125,22 @@ GWK_INLINE Floats max(Floats a, Floats b) {
 GWK_INLINE Ints max(Ints a, Ints b) { return a > b ? a : b; }
 GWK_INLINE Floats abs(Floats v) { return (Floats)((Ints)v & INT32_MAX); }
 
-GWK_INLINE bool all(Ints mask) {
+// Keeps the compiler from regrouping a chain of operations into a tree that needs more registers.
+template <class V>
+GWK_INLINE V in_order(V v) {
+#if defined(__AVX2__)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
+GWK_INLINE bool all_less(Floats a, Floats b) {
 #if defined(__AVX512F__)
-  return _mm512_movepi32_mask((__m512i)mask) == 0xFFFF;
+  return _mm512_cmp_ps_mask(a, b, _CMP_NLT_US) == 0;
 #elif defined(__AVX2__)
-  return _mm256_movemask_ps((__m256)mask) == 0xFF;
+  return _mm256_movemask_ps((__m256)(a < b)) == 0xFF;
 #else
+  const Ints mask = a < b;
   return mask[0] & mask[1] & mask[2] & mask[3];
 #endif
 }
