@@ -133,6 +133,29 @@ def test_a_faint_background_beside_one_sharp_key_loses_no_more_than_the_bound(bu
     assert error < relative_error(run(checkpoint, "reference", "float64", strain).pooled, expected)
 
 
+@pytest.mark.parametrize("depth", [10, 12, 14, 16])
+def test_the_decoder_too_loses_no_more_of_a_faint_background(build, depth):
+    """The same scores and values, with the encoder reduced to its norms."""
+    checkpoint = random_checkpoint(encoder_patch=1, input_length=2048, horizon=1)
+    weights, inner = checkpoint.weights, checkpoint.config.inner
+    for name, weight in weights.items():
+        if name.startswith("encoder"):
+            weight.fill_(name.endswith("norm.weight"))
+    weights["encoder_embedding.table"][1:, :2] = torch.tensor([1.0, -1.0])
+    unit = (checkpoint.config.width / 2) ** -0.5  # undoes the norms
+    kv = weights["decoder.0.cross_attention.kv.weight"].zero_()
+    kv[:inner, 0], kv[inner:, 0] = -depth / 4 * unit, unit
+    weights["decoder.0.cross_attention.query.weight"].zero_()
+    weights["decoder.0.cross_attention.query.bias"].fill_(1)
+    strain = noise(1, 2048)
+    expected = run(checkpoint, "reference", "float64", strain).forecast
+    error = relative_error(run(checkpoint, "native", "mixed", strain).forecast, expected)
+    weights["decoder.0.cross_attention.kv.bias"][inner:] -= 2**-9
+    shifted = run(checkpoint, "reference", "float64", strain).forecast
+    rounding = TOLERANCE["mixed"] / 10  # of the step's other products
+    assert error < relative_error(shifted, expected) + rounding
+
+
 def test_golden_values(build, golden, golden_checkpoint):
     assert golden["edge_on"].any()
     assert not golden["edge_on"].all()

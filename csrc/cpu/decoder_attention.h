@@ -2,7 +2,8 @@
 //
 // Keys are stored [kLanes keys][16][lane] and values [key][16], in float16 under Mixed, so both
 // products broadcast one number against a vector. A long cache is bound by reading it from L2 and
-// L3. A short one is bound by the latency of its reductions, so heads run side by side.
+// L3, so Mixed leaves out the values of faint tiles of keys. A short one is bound by the latency of
+// its reductions, so heads run side by side.
 #pragma once
 
 #include "cpu/exp2.h"
@@ -54,18 +55,18 @@ class Cache {
   // `backwards` starts each time with the heads that it read last.
   void attend(int first, int count, int keys, const float* query, float* scores, float* out,
               bool backwards = false) const {
-    const auto sweep = [&]<int Heads, int Chains>() {
+    const auto sweep = [&]<int Heads, bool Long>() {
       const int passes = ceil_div(count, Heads);
       for (int pass = 0; pass < passes; ++pass) {
         const int offset = (backwards ? passes - 1 - pass : pass) * Heads;
         with_constant<Heads>(std::min(Heads, count - offset), [&](auto heads) {
-          attend<heads, Chains>((first + offset) * kHeadSize, keys, query, scores, out);
+          attend<heads, Long>((first + offset) * kHeadSize, keys, query, scores, out);
         });
       }
     };
     constexpr int kLongCache = 256;
-    if (keys > kLongCache) return sweep.template operator()<2, 4 / kHeadVectors>();
-    sweep.template operator()<kTogether, 1>();
+    if (keys > kLongCache) return sweep.template operator()<1, true>();
+    sweep.template operator()<kTogether, false>();
   }
 
  private:
@@ -78,10 +79,11 @@ class Cache {
     return head(column) + half_ + key * kHeadSize + column % kHeadSize;
   }
 
-  // H heads side by side, each summing its values in `Chains` independent parts.
-  template <int H, int Chains>
-  __attribute__((noinline)) void attend(int column, int keys, const float* query, float* scores,
-                                        float* out) const {
+  // H heads side by side. A long head runs alone, and makes each sum in independent parts.
+  template <int H, bool Long>
+  __attribute__((noinline)) void attend(int column, int keys, const float* __restrict query,
+                                        float* __restrict scores, float* out) const {
+    constexpr int kChains = Long ? 4 : 1;
     const Cached* cached[H];
     Floats top[H], sum[H] = {};
     unroll<H>([&](auto h) GWK_LAMBDA {
@@ -90,13 +92,15 @@ class Cache {
     });
     query += column;
     for (int64_t key = 0; key < keys; key += kLanes) {
-      Floats score[H] = {};
-#pragma GCC unroll 2
-      for (int64_t d = 0; d < kHeadSize; ++d) {
-        unroll<H>([&](auto h) GWK_LAMBDA {
-          score[h] += query[h * kHeadSize + d] * widen(cached[h] + key * kHeadSize + d * kLanes);
+      Floats score[kChains * H] = {};
+#pragma GCC unroll 4
+      for (int64_t first = 0; first < kHeadSize; first += kChains) {
+        unroll<kChains * H>([&](auto i) GWK_LAMBDA {
+          const int64_t h = i % H, d = first + i / H;
+          score[i] += query[h * kHeadSize + d] * widen(cached[h] + key * kHeadSize + d * kLanes);
         });
       }
+      unroll<(kChains - 1) * H>([&](auto i) GWK_LAMBDA { score[i % H] += score[i + H]; });
       const Ints valid = first_lanes(keys - key);
       unroll<H>([&](auto h) GWK_LAMBDA {
         score[h] = valid ? score[h] : splat(-kInfinity);
@@ -105,7 +109,21 @@ class Cache {
       });
     }
     unroll<H>([&](auto h) GWK_LAMBDA { top[h] = max_lanes(top[h]); });
-    for (int64_t key = 0; key < keys; key += kLanes) {
+    constexpr bool kSkips = P::kScaled && Long;
+    float* const kept = scores + round_up(keys, kLanes);  // the first key of each tile to weigh
+    const auto first_key = [&](int64_t tile) {
+      return kSkips ? load<int32_t>(kept + tile) : tile * kLanes;
+    };
+    int64_t tiles = kSkips ? 0 : ceil_div(keys, kLanes);
+    if constexpr (kSkips) {
+      const Floats faint = top[0] + std::log2(kNegligible / keys);
+      for (int32_t key = 0; key < keys; key += kLanes) {
+        store(kept + tiles, key);
+        tiles += !all_less(load(scores + key), faint);
+      }
+    }
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t key = first_key(tile);
       unroll<H>([&](auto h) GWK_LAMBDA {
         float* const at = scores + key * H + h * kLanes;
         const Floats weight = exp2<P::kExpDegree>(load(at) - top[h]);
@@ -113,9 +131,10 @@ class Cache {
         sum[h] += weight;
       });
     }
-    Floats mixed[Chains][H][kHeadVectors] = {};
+    Floats mixed[kChains][H][kHeadVectors] = {};
     unroll<H>([&](auto h) GWK_LAMBDA { cached[h] += half_; });
-    for (int64_t key = 0; key < keys; key += kLanes) {
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t key = first_key(tile);
       const auto add = [&](int64_t lane, auto chains) GWK_LAMBDA {
         unroll<chains * H * kHeadVectors>([&](auto i) GWK_LAMBDA {
           constexpr int c = i / (H * kHeadVectors), h = i / kHeadVectors % H, v = i % kHeadVectors;
@@ -125,14 +144,14 @@ class Cache {
       };
       const int64_t count = std::min<int64_t>(kLanes, keys - key);
       int64_t lane = 0;
-      for (; lane + Chains <= count; lane += Chains) add(lane, Constant<Chains>{});
+      for (; lane + kChains <= count; lane += kChains) add(lane, Constant<kChains>{});
       for (; lane < count; ++lane) add(lane, Constant<1>{});
     }
     unroll<H>([&](auto h) GWK_LAMBDA {
       const float share = 1 / sum_lanes(sum[h])[0];
       unroll<kHeadVectors>([&](auto v) GWK_LAMBDA {
         Floats total = mixed[0][h][v];
-        unroll<Chains - 1>([&](auto c) GWK_LAMBDA { total += mixed[c + 1][h][v]; });
+        unroll<kChains - 1>([&](auto c) GWK_LAMBDA { total += mixed[c + 1][h][v]; });
         store(out + column + h * kHeadSize + v * kLanes, total * share);
       });
     });

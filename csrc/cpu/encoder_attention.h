@@ -20,10 +20,7 @@
 
 namespace gwk::GWK_ISA {
 
-// Mixed skips runs of keys for as long as they could not together hold this share of a softmax,
-// even if every key had its run's top score. Rounding one block's weights can lose as much.
-constexpr float kNegligible = 0x1p-9f;
-constexpr int kRun = 8;
+constexpr int kRun = 8;                       // keys that are skipped or weighed together
 constexpr int kTileColumns = kRegisters / 2;  // of V, in one register tile
 
 // The softmax of kQueries queries over the blocks of keys seen so far.
