@@ -1,10 +1,11 @@
 import json
 import shutil
+from unittest.mock import patch
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gwkernels.waveforms import grid
@@ -13,6 +14,7 @@ from gwkernels.waveforms.harmonics import harmonic
 from gwkernels.waveforms.modes import with_mirrors
 from gwkernels.waveforms.readers import MAX_SAMPLES, Batch, read, read_source
 from gwkernels.waveforms.readers.batch import EXAMPLE_BLOCK, PAPER_TIMES
+from gwkernels.waveforms.readers.text import DELIMITERS
 from gwkernels.waveforms.shards import read_shard
 
 TIMES = -1500.0 + 100.5 * np.arange(12)
@@ -104,6 +106,31 @@ def test_a_bad_line_is_named(folder, line, text, cause):
     lines[line - 1] = text
     with pytest.raises(ValueError, match=cause):
         read_lines(folder, lines)
+
+
+@settings(max_examples=300)
+@given(
+    delimiter=st.sampled_from(DELIMITERS),
+    line=st.integers(1, len(TIMES) - 1),
+    place=st.integers(0, 60),
+    dropped=st.sampled_from([0, 1, 100]),
+    damage=st.text(' \t\n\0\x0c\xa0,;|."#%_-−eDx1١', max_size=2),
+)
+def test_blocks_of_plain_lines_read_as_single_lines_do(
+    folder, delimiter, line, place, dropped, damage
+):
+    lines = rows(delimiter)
+    lines[line] = lines[line][:place] + damage + lines[line][place + dropped :]
+
+    def outcome(block_lines):
+        with patch("gwkernels.waveforms.readers.text.BLOCK_LINES", block_lines):
+            try:
+                waveform = read_lines(folder, lines)
+            except ValueError as error:
+                return str(error)
+        return waveform.times.tolist(), waveform.strain.tolist()
+
+    assert outcome(1) == outcome(3) == outcome(len(lines) + 2)  # the first block is never plain
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import csv
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -19,6 +19,7 @@ COMMENTS = "#%"
 DELIMITERS = (";", "\t", "|", ",", " ")
 MAX_BYTES = 100 * MAX_SAMPLES
 MAX_PREAMBLE = 10_000
+BLOCK_LINES = 1024
 
 # A spreadsheet's #DIV/0! or #N/A starts no comment.
 _COMMENT = re.compile(r"(^\s*%|#(?![A-Z/0]+[!?]|N/A)).*")
@@ -32,22 +33,17 @@ def read_text(path: Path, columns: Columns | None) -> Waveform:
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"it has {size:,} bytes: the limit for text is {MAX_BYTES:,}")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = enumerate(file, 1)
-        preamble, first, delimiter = _find_table(lines)
-        width = len(_split(first[1], delimiter))
+        preamble, (start, first), delimiter = _find_table(enumerate(file, 1))
+        width = len(_split(first, delimiter))
         header = _header(preamble, delimiter, width)
-        if (
-            delimiter == "\t"
-            and "" in _split(first[1], delimiter)
-            and not any(map(role_of, header))
-        ):
-            delimiter, width = " ", len(_split(first[1], " "))  # the tabs only align the columns
+        if delimiter == "\t" and "" in _split(first, delimiter) and not any(map(role_of, header)):
+            delimiter, width = " ", len(_split(first, " "))  # the tabs only align the columns
             header = _header(preamble, delimiter, width)
         chosen = columns or _choose(header, width)
         positions = [_position(key, header, width) for key in chosen.values()]
         if "time" not in chosen:
             raise ValueError("--columns must say which column is the time")
-        table, numbers = _read_rows(chain([first], lines), delimiter, width, positions)
+        table, numbers = _read_rows(chain([first], file), start, delimiter, width, positions)
     series = dict(zip(chosen, table.T, strict=True))
     if chosen is DEFAULT_COLUMNS and series["plus"].min() >= 0 and np.ptp(series["cross"]) > np.pi:
         raise ValueError(
@@ -147,33 +143,52 @@ def _position(key: str | int, header: list[str], width: int) -> int:
 
 
 def _read_rows(
-    lines: Iterable[Line], delimiter: str, width: int, positions: list[int]
+    lines: Iterator[str], start: int, delimiter: str, width: int, positions: list[int]
 ) -> tuple[NDArray[np.float64], "array[int]"]:
-    """The (rows, positions) values, and each row's line number."""
+    """The (rows, positions) values, and each row's line number. The first line's is `start`."""
     values, numbers, select = array("d"), array("q"), itemgetter(*positions)
     marks: dict[str, Line] = {}
-    for number, line in lines:
-        if not (fields := _split(line, delimiter)):
-            continue
-        if len(fields) != width:
-            raise ValueError(
-                f"line {number} does not have the {width} columns of the rows above: "
-                f"{line.strip()[:80]!r}"
-            )
-        row = select(fields)
-        try:
-            values.extend([float(field) for field in row])
-            plain = "." in marks
-        except ValueError:
-            values.extend([_number(field, number) for field in row])
-            plain = False
-        if not plain:
-            _note_marks(marks, row, number)
-        numbers.append(number)
-        if len(numbers) > MAX_SAMPLES:
-            break
+    while len(numbers) <= MAX_SAMPLES and (block := list(islice(lines, BLOCK_LINES))):
+        # Once decimal points are the rule, a block of nothing but numbers has nothing to report.
+        if "." in marks and (table := _plain_table(block, delimiter, width)) is not None:
+            values.frombytes(table[:, positions].tobytes())
+            numbers.frombytes(np.arange(start, start + len(block), dtype=np.int64).tobytes())
+        else:
+            for number, line in enumerate(block, start):
+                if not (fields := _split(line, delimiter)):
+                    continue
+                if len(fields) != width:
+                    raise ValueError(
+                        f"line {number} does not have the {width} columns of the rows above: "
+                        f"{line.strip()[:80]!r}"
+                    )
+                values.extend(_numbers(select(fields), number, marks))
+                numbers.append(number)
+        start += len(block)
     check_length(len(numbers))
     return np.frombuffer(values).reshape(-1, len(positions)), numbers
+
+
+def _plain_table(block: list[str], delimiter: str, width: int) -> NDArray[np.float64] | None:
+    """The lines' values, if each line is `width` plain numbers."""
+    if block[0].isspace():  # NumPy warns of a block with no rows
+        return None
+    try:
+        table = np.loadtxt(block, delimiter=delimiter.strip(" ") or None, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return table if table.shape == (len(block), width) else None
+
+
+def _numbers(row: tuple[str, ...], line: int, marks: dict[str, Line]) -> list[float]:
+    try:
+        values = [float(field) for field in row]
+        if "." in marks:
+            return values
+    except ValueError:
+        values = [_number(field, line) for field in row]
+    _note_marks(marks, row, line)
+    return values
 
 
 def _number(field: str, line: int) -> float:
