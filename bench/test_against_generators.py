@@ -49,7 +49,7 @@ def test_generator(benchmark, name):
 
 @pytest.mark.parametrize("model", ["compact", "higher-modes"])
 def test_forecast(benchmark, model):
-    """A forecast's time does not depend on the binary, so the built-in examples serve."""
+    """A forecast's time hardly depends on the binary, so the built-in examples serve."""
     forecaster, rows = Forecaster.load(model, "cpu"), example_waveforms(POINTS)
     truth = rows[0, grid.INPUT_SAMPLES :]
     error = forecaster(rows[0, : grid.INPUT_SAMPLES]) - truth

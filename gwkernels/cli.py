@@ -68,6 +68,13 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def whole_number(text: str) -> int:
+    """An argparse type."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
+    return int(text)
+
+
 def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that `Forecaster.load` takes."""
     add = parser.add_argument

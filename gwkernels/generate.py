@@ -5,7 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from gwkernels import cli
+from gwkernels import __version__, cli
+from gwkernels.waveforms.binaries import DEFAULT_END, DEFAULT_START, time_axis
+from gwkernels.waveforms.generators import SOURCES, make_source, nrhybsur3dq8, source_version
 
 _FAILURES_SHOWN = 10
 
@@ -13,7 +15,7 @@ _FAILURES_SHOWN = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, help="where the shards go")
-    add("--source", required=True, choices=("nrhybsur3dq8", "seobnrv5hm", "imrphenomthm"))
+    add("--source", required=True, choices=SOURCES)
     add(
         "--sampling",
         default="sobol",
@@ -25,12 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--seed",
-        type=int,
+        type=cli.whole_number,
         default=0,
         help="give training, validation and test sets different ones (default: 0)",
     )
-    add("--start", type=float, default=-5400.0, help="first time, in M (default: %(default)g)")
-    add("--end", type=float, default=150.0, help="last time, in M (default: %(default)g)")
+    add(
+        "--start", type=float, default=DEFAULT_START, help="first time, in M (default: %(default)g)"
+    )
+    add("--end", type=float, default=DEFAULT_END, help="last time, in M (default: %(default)g)")
     add(
         "--workers",
         type=cli.positive_int,
@@ -54,10 +58,8 @@ def _share() -> tuple[int, int]:
         return int(os.environ.get(name, default))
 
     first, stride = number("SLURM_ARRAY_TASK_MIN", 0), number("SLURM_ARRAY_TASK_STEP", 1)
-    task, tasks = (
-        (number("SLURM_ARRAY_TASK_ID", 0) - first) // stride,
-        number("SLURM_ARRAY_TASK_COUNT", 1),
-    )
+    task = (number("SLURM_ARRAY_TASK_ID", 0) - first) // stride
+    tasks = number("SLURM_ARRAY_TASK_COUNT", 1)
     if task >= tasks:
         raise ValueError("the Slurm array must be one range, such as --array=0-15")
     ranks = number("WORLD_SIZE", 1)
@@ -67,23 +69,18 @@ def _share() -> tuple[int, int]:
 def run(args: argparse.Namespace) -> cli.Report:
     from joblib import cpu_count
 
-    import gwkernels
-    from gwkernels.waveforms.binaries import time_axis
-    from gwkernels.waveforms.generators import make_source, nrhybsur3dq8, source_version
     from gwkernels.waveforms.generators.dataset import Plan
     from gwkernels.waveforms.sampling import sample
 
     if args.download and args.source != "nrhybsur3dq8":
         raise ValueError(f"the source {args.source} has nothing to download")
-    parameters, times = (
-        sample(args.sampling, args.count, args.seed),
-        time_axis(args.start, args.end),
-    )
+    parameters = sample(args.sampling, args.count, args.seed)
+    times = time_axis(args.start, args.end)
     provenance = {
         "source": args.source,
         "sampling": args.sampling,
         "seed": args.seed,
-        "software": [f"gwkernels {gwkernels.__version__}", source_version(args.source)],
+        "software": [f"gwkernels {__version__}", source_version(args.source)],
     }
     source = make_source(
         args.source, nrhybsur3dq8.download() if args.download else args.surrogate_file

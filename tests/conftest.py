@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from gwkernels.cli import execute
 from gwkernels.model.checkpoint import Checkpoint
 
 settings.register_profile(
@@ -26,6 +28,19 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process. Return its status, and its JSON or else its message."""
+
+    def command(name, *arguments):
+        capsys.readouterr()
+        status = execute(name, [*map(str, arguments), "--json"])
+        out, err = capsys.readouterr()
+        return status, json.loads(out, parse_constant=pytest.fail) if out else err
+
+    return command
 
 
 @pytest.fixture(scope="session")

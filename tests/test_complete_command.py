@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 
@@ -20,15 +19,9 @@ KEPT = np.searchsorted(grid.TIMES, -250)
 
 
 @pytest.fixture
-def forecast(capsys):
+def forecast(command):
     """Run the command, and return its JSON, or its message if it fails."""
-
-    def forecast(*arguments):
-        status = execute("forecast", [*map(str, arguments), "--device", "cpu", "--json"])
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out, parse_constant=pytest.fail)
-
-    return forecast
+    return lambda *arguments: command("forecast", *arguments, "--device", "cpu")[1]
 
 
 def text_file(path, times, strain):

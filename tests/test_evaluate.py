@@ -28,10 +28,11 @@ BINARIES = read_shard(EXAMPLES)
 
 
 @pytest.fixture
-def run(capsys):
-    def run(command, *arguments):
-        assert execute(command, [*map(str, arguments), "--json", "--precision=float32"]) == 0
-        return json.loads(capsys.readouterr().out)
+def run(command):
+    def run(name, *arguments):
+        status, report = command(name, *arguments, "--precision=float32")
+        assert status == 0, report
+        return report
 
     return run
 
@@ -244,3 +245,16 @@ def test_attention_maps_are_those_of_torchs_own_layer(model):
     mask = torch.nn.Transformer.generate_square_subsequent_mask(len(tokens))
     _, expected = layer(*projected, attn_mask=mask, average_attn_weights=False)
     np.testing.assert_allclose(own.weights, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("samples", "value"), [(-1, np.nan), (0, np.inf), (slice(1900, 2450), 0)], ids=str
+)
+def test_a_bad_stored_row_is_named_by_its_file(command, tmp_path, samples, value):
+    strain = example_waveforms(4)
+    np.save(tmp_path / "a.npy", strain)
+    strain[2, samples] = value
+    np.save(tmp_path / "b.npy", strain)
+    status, message = command("evaluate", tmp_path / "a.npy", tmp_path / "b.npy")
+    assert status == 1
+    assert "b.npy, row 2: NaN, infinity or all zeros" in message

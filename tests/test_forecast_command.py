@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 import tracemalloc
@@ -32,10 +31,11 @@ def expected():
 
 
 @pytest.fixture
-def run(capsys):
+def run(command):
     def run(*arguments):
-        assert execute("forecast", [*map(str, arguments), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
+        status, report = command("forecast", *arguments)
+        assert status == 0, report
+        return report
 
     return run
 

@@ -1,7 +1,6 @@
 """Sampling, the sources, shards and the `generate` command."""
 
 import hashlib
-import json
 import shutil
 from itertools import product
 
@@ -9,7 +8,6 @@ import h5py
 import numpy as np
 import pytest
 
-from gwkernels.cli import execute
 from gwkernels.waveforms import sampling, shards
 from gwkernels.waveforms.binaries import time_axis
 from gwkernels.waveforms.examples import EXAMPLES
@@ -22,16 +20,13 @@ pytest.importorskip("lalsimulation")
 
 
 @pytest.fixture
-def generate(tmp_path, capsys, monkeypatch):
-    """Run the command in this process on shards of 4; return its status and its JSON or error."""
+def generate(tmp_path, command, monkeypatch):
+    """The command, on shards of 4."""
     monkeypatch.setattr(dataset, "SHARD_SIZE", 4)
 
     def generate(*options, folder="set", source="imrphenomthm", count=10, workers=1):
         base = [tmp_path / folder, "--source", source, "--count", count, "--workers", workers]
-        capsys.readouterr()
-        status = execute("generate", [*map(str, (*base, *options)), "--json"])
-        out, err = capsys.readouterr()
-        return status, json.loads(out) if out else err
+        return command("generate", *base, *options)
 
     return generate
 

@@ -64,16 +64,8 @@ def arguments(inputs, output, *options):
 
 
 @pytest.fixture
-def train(inputs, tmp_path, capsys):
-    """Run the command in this process; return its status and its JSON or error."""
-
-    def train(*options):
-        capsys.readouterr()
-        status = execute("train", arguments(inputs, tmp_path / "run", *options))
-        out, err = capsys.readouterr()
-        return status, json.loads(out) if out else err
-
-    return train
+def train(inputs, tmp_path, command):
+    return lambda *options: command("train", *arguments(inputs, tmp_path / "run", *options))
 
 
 @pytest.fixture(scope="module")

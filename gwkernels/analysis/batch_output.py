@@ -66,10 +66,16 @@ def open_output(path: Path, count: int, empty: NDArray[Any]) -> Iterator[NpyOutp
     suffix = path.suffix.lower()
     if suffix not in (".npy", *HDF5_SUFFIXES):
         raise ValueError(f"--output for a batch must end in .h5, .hdf5 or .npy, got {path.name}")
-    with path.open("w+b") as stream:
-        if suffix == ".npy":
+    if suffix == ".npy":
+        with path.open("wb") as stream:
             yield NpyOutput(stream, count, empty)
-        else:
-            # Through a Python file, whose errors, such as a full disk, come back as OSError.
-            with h5py.File(stream, "w") as file:
-                yield Hdf5Output(file, count, empty)
+    else:
+        with create_hdf5(path) as file:
+            yield Hdf5Output(file, count, empty)
+
+
+@contextmanager
+def create_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Written through a Python file, whose errors, such as a full disk, come back as OSError."""
+    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+        yield file

@@ -15,6 +15,7 @@ from gwkernels.constants import FRAME_WINDOW
 from gwkernels.forecasting.completion.domain import describe
 from gwkernels.forecasting.completion.screen import screen
 from gwkernels.forecasting.forecaster import Forecaster
+from gwkernels.forecasting.inputs import unusable_rows
 from gwkernels.forecasting.ranks import Ranks
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.readers import Batch
@@ -128,9 +129,8 @@ def _forecast_good_rows(
     try:
         return forecaster(inspiral), refusal
     except ValueError:  # only a chunk with a bad row pays for the search
-        read = inspiral[:, -forecaster.config.input_length :]
-        refusal[~read[:, -FRAME_WINDOW:].any(1)] = Refusal.SILENT
-        refusal[~np.isfinite(read).all(1)] = Refusal.NOT_FINITE
+        not_finite, silent = unusable_rows(inspiral[:, -forecaster.config.input_length :])
+        refusal[silent], refusal[not_finite] = Refusal.SILENT, Refusal.NOT_FINITE
         if not refusal.any():
             raise
     forecast = np.full((len(inspiral), forecaster.config.horizon), np.nan, inspiral.dtype)

@@ -5,10 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from gwkernels.analysis.batch_output import HDF5_SUFFIXES
+from gwkernels.analysis.batch_output import HDF5_SUFFIXES, create_hdf5
 from gwkernels.cli import Report
 from gwkernels.forecasting.completion.completer import Completion
 from gwkernels.forecasting.completion.series import time_unit
@@ -92,8 +91,7 @@ def _write(path: Path, result: Completion, facts: dict[str, Any]) -> None:
         table = np.column_stack([result.times, result.strain.real, -result.strain.imag])
         np.savetxt(path, table, "%.17g", delimiter, header="\n".join(header))
         return
-    # Through a Python file, whose errors, such as a full disk, come back as OSError.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+    with create_hdf5(path) as file:
         file.attrs.update(facts)
         file["times"], file["strain"] = result.times, result.strain
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gwkernels.analysis.selection import MODE_SETS, PARAMETERS, Selection
+from gwkernels.forecasting.inputs import unusable_rows
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.binaries import Binaries
 from gwkernels.waveforms.modes import Modes, project, random_orientations
@@ -133,9 +134,9 @@ class StoredRows:
     @staticmethod
     def _rows(name: str, batch: Batch, part: slice) -> Views:
         strain, names = batch.read(part), [f"{name}, row {i}" for i in range(part.start, part.stop)]
-        inspiral, _ = batch.split(strain)
-        if not (good := np.isfinite(strain).all(1) & inspiral.any(1)).all():
-            raise ValueError(f"{names[good.argmin()]}: NaN, infinity or all zeros")
+        _, silent = unusable_rows(batch.split(strain)[0])
+        if (bad := silent | ~np.isfinite(strain).all(1)).any():
+            raise ValueError(f"{names[bad.argmax()]}: NaN, infinity or all zeros before the merger")
         parameters = np.full((len(strain), len(PARAMETERS)), np.nan)
         if batch.parameters is not None:
             parameters[:, : batch.parameters.shape[1]] = batch.parameters[part]

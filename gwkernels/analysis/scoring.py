@@ -39,9 +39,8 @@ class Scorer:
         inspiral, merger = rows[:, : -grid.FORECAST_SAMPLES], rows[:, -grid.FORECAST_SAMPLES :]
         known, truth = merger[:, : self.known], merger[:, self.known :]
         forecast = self.forecaster(inspiral, known)[:, self.known : grid.FORECAST_SAMPLES]
-        return forecast.numpy(force=True), mismatch(truth, forecast, self.maximise).numpy(
-            force=True
-        )
+        scores = mismatch(truth, forecast, self.maximise)
+        return forecast.numpy(force=True), scores.numpy(force=True)
 
 
 class Table:

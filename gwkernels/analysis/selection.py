@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gwkernels.cli import add_engine_arguments, positive_int
+from gwkernels.cli import add_engine_arguments, positive_int, whole_number
 from gwkernels.waveforms.readers.options import (
     add_direction_arguments,
     add_layout_arguments,
@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"spread evenly over the binaries (default: one each, and at least {USUAL_WAVEFORMS})",
     )
-    add("--seed", type=_seed, default=0, help="of the random directions (default: 0)")
+    add("--seed", type=whole_number, default=0, help="of the random directions (default: 0)")
     add(
         "--edge-on",
         type=bounded(0, 1, "a share"),
@@ -101,9 +101,3 @@ def select(args: argparse.Namespace, shortest: int) -> "tuple[Population, dict[s
         population = open_catalog(args.sxs_catalog, selection, shortest)
     directions = selection.describe() if population.has_modes else "as stored"
     return population, {"input": source, "directions": directions}
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
-    return int(text)

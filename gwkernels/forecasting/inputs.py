@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gwkernels.constants import FRAME_WINDOW
@@ -34,6 +35,13 @@ def is_complex(array: Array) -> bool:
     return array.dtype.kind == "c" if isinstance(array, np.ndarray) else array.is_complex()
 
 
+def unmasked(values: Any, name: str) -> NDArray[Any]:
+    """`np.asarray`, which on its own would drop a mask."""
+    if type(values) is not np.ndarray and np.ma.is_masked(values):  # np.ma is slow to import
+        raise ValueError(f"{name} has masked samples")
+    return np.asarray(values)
+
+
 def as_array(values: Any, name: str = "inspiral") -> Array:
     if isinstance(values, Tensor):
         if values.dtype in _DTYPES:
@@ -41,9 +49,7 @@ def as_array(values: Any, name: str = "inspiral") -> Array:
             return (
                 values.numpy(force=True) if on_cpu else values.detach().resolve_conj().resolve_neg()
             )
-    elif type(values) is not np.ndarray and np.ma.is_masked(values):  # np.ma is slow to import
-        raise ValueError(f"{name} has masked samples")
-    elif (values := np.asarray(values)).dtype.char in "fdFD":
+    elif (values := unmasked(values, name)).dtype.char in "fdFD":
         return values
     raise ValueError(f"{name} must be single or double precision, got {values.dtype}")
 
@@ -103,12 +109,18 @@ def check_unframed(rows: Array, shape: Shape) -> None:
         )
 
 
+def unusable_rows(rows: Array) -> tuple[Array, Array]:
+    """Which inputs have no forecast, as (B,) masks: those not finite, and those ending in zeros."""
+    return ~library(rows).isfinite(rows).all(1), (rows[:, -FRAME_WINDOW:] == 0).all(1)
+
+
 def explain_failure(rows: Array, known: Array, forecast: Array, shape: Shape) -> str:
     """Why some rows of `forecast` are not finite."""
     finite = library(rows).isfinite
+    not_finite, silent = unusable_rows(rows)
     causes = {
-        "NaN or infinity in the input": ~(finite(rows).all(1) & finite(known).all(1)),
-        f"all zeros in the last {FRAME_WINDOW} samples": (rows[:, -FRAME_WINDOW:] == 0).all(1),
+        "NaN or infinity in the input": not_finite | ~finite(known).all(1),
+        f"all zeros in the last {FRAME_WINDOW} samples": silent,
     }
     found = [f"{name_rows(bad, shape)}: {cause}" for cause, bad in causes.items() if bad.any()]
     overflow = f"{name_rows(~finite(forecast).all(1), shape)}: the forecast overflowed"

@@ -89,9 +89,7 @@ class Binaries:
 
     times: NDArray[np.float64]  # (nodes,) in M
     labels: tuple[Label, ...]
-    parameters: NDArray[
-        np.float64
-    ]  # (binaries, 3): mass ratio, spin of the heavier, spin of the lighter
+    parameters: NDArray[np.float64]  # (binaries, 3): mass ratio, the heavier's spin, the lighter's
     phase: NDArray[np.float64]  # (binaries, nodes)
     amplitudes: NDArray[np.complex64]  # (binaries, modes, nodes)
 

@@ -68,7 +68,8 @@ def project(
 
 
 def random_orientations(
-    rng: np.random.Generator, *shape: int
+    rng: "np.random.Generator",  # quoted, since np.random is slow to import
+    *shape: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return inclinations and azimuths of the given shape, uniform on the sphere."""
     unit = rng.random((*shape, 2))

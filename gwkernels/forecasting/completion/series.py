@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gwkernels.forecasting.completion.chirp import Array
 from gwkernels.forecasting.completion.samples import TAPS
+from gwkernels.forecasting.inputs import unmasked
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.readers.series import MAX_SAMPLES, check_length, check_series
 
@@ -70,9 +71,7 @@ class Series:
         if abs(self.lags[0] / (1 - len(self.lags)) - step) <= _EVEN_TOLERANCE * step + rounding:
             step = self.lags[0] / (1 - len(self.lags))  # the whole span averages the rounding away
         elif np.ptp(steps) > _EVEN_TOLERANCE * step + 2 * rounding:
-            step = min(
-                np.median(steps), grid.STEP
-            )  # steps that suit the inspiral miss the ringdown
+            step = min(np.median(steps), grid.STEP)  # the inspiral's steps may miss the ringdown
         if until > MAX_SAMPLES * step:
             raise ValueError(
                 f"the forecast would have {until / step:.2g} samples at this rate, and the limit "
@@ -92,11 +91,9 @@ def time_unit(total_mass: float | None) -> float:
 
 
 def _array(values: Any, name: str) -> Array:
-    if type(values) is not np.ndarray and np.ma.is_masked(values):  # np.ma is slow to import
-        raise ValueError(f"{name} has masked samples")
     if (shape := np.shape(values)) and shape[-1] > MAX_SAMPLES:
         check_length(shape[-1])
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    return values.numpy(force=True) if isinstance(values, Tensor) else unmasked(values, name)
 
 
 def _sampling(series: Any) -> tuple[float, float] | None:

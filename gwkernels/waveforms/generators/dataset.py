@@ -79,9 +79,8 @@ class Plan:
         """Write those of `shards` that are missing, and yield the header of each as it is ready."""
         from joblib import Parallel, delayed
 
-        self._finished(
-            0
-        )  # every rank refuses a foreign folder, also one whose own shards are not there
+        # Every rank refuses a foreign folder, also one whose own shards are not there.
+        self._finished(0)
         finished = {index: self._finished(index) for index in shards}
         yield from (header for header in finished.values() if header is not None)
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -31,6 +31,5 @@ class SEOBNRv5HM:
         times, modes = generate_modes_opt(
             q, spin1, spin2, starting_frequency(q, start), settings=settings
         )
-        return times, {
-            (ell, m): -modes[f"{ell},{m}"] for ell, m in self.labels
-        }  # pyseobnr has the opposite sign
+        # pyseobnr has the opposite sign.
+        return times, {(ell, m): -modes[f"{ell},{m}"] for ell, m in self.labels}
