@@ -128,12 +128,12 @@ def test_a_faint_background_beside_one_sharp_key_loses_no_more_than_the_bound(bu
     strain = noise(1, 2048)
     expected = run(checkpoint, "reference", "float64", strain).pooled
     error = relative_error(run(checkpoint, "native", "mixed", strain).pooled, expected)
-    # Rounding and skipping may each lose 2^-9 of the softmax.
-    weights["encoder.0.self_attention.qkv.bias"][2 * inner :] = -(2**-8)
+    # Rounding may lose 2^-9 of the softmax, and skipping 2^-10.
+    weights["encoder.0.self_attention.qkv.bias"][2 * inner :] = -(2**-9 + 2**-10)
     assert error < relative_error(run(checkpoint, "reference", "float64", strain).pooled, expected)
 
 
-@pytest.mark.parametrize("depth", [10, 12, 14, 16])
+@pytest.mark.parametrize("depth", [10, 12, 14, 15, 16])
 def test_the_decoder_too_loses_no_more_of_a_faint_background(build, depth):
     """The same scores and values, with the encoder reduced to its norms."""
     checkpoint = random_checkpoint(encoder_patch=1, input_length=2048, horizon=1)
@@ -150,7 +150,7 @@ def test_the_decoder_too_loses_no_more_of_a_faint_background(build, depth):
     strain = noise(1, 2048)
     expected = run(checkpoint, "reference", "float64", strain).forecast
     error = relative_error(run(checkpoint, "native", "mixed", strain).forecast, expected)
-    weights["decoder.0.cross_attention.kv.bias"][inner:] -= 2**-9
+    weights["decoder.0.cross_attention.kv.bias"][inner:] -= 2**-10
     shifted = run(checkpoint, "reference", "float64", strain).forecast
     rounding = TOLERANCE["mixed"] / 10  # of the step's other products
     assert error < relative_error(shifted, expected) + rounding

@@ -56,8 +56,8 @@ struct Mixed {
 };
 
 // Mixed skips keys for as long as they could not together hold this share of a softmax. Rounding
-// one block of the encoder's weights can lose as much.
-constexpr float kNegligible = 0x1p-9f;
+// one block of the encoder's weights can lose twice as much.
+constexpr float kNegligible = 0x1p-10f;
 constexpr float kTiny = 1e-18f;  // keeps the scale of zeros finite
 
 // What to multiply by so that `size` becomes `limit`, and what undoes that.

@@ -10,7 +10,7 @@
 // In Mixed each block of Q, K and V has its own scale, and weights are relative to their own
 // block's maximum, so nothing overflows, whatever the logits, and no error grows with the number of
 // keys. Its second pass leaves out each run of 8 keys that is faint for a whole vector of queries,
-// which is about 60% of them with the shipped weights.
+// which is over half of them with the shipped weights.
 #pragma once
 
 #include <algorithm>
