@@ -54,7 +54,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 
 
 @pytest.fixture
-def measure(benchmark):
+def measure(benchmark, request):
     """Time `work`, which has been run and checked once, for about `seconds` and at least 3 times.
 
     Rows of one `group` do the same job, and the one `by` "gwkernels" is set beside the rest.
@@ -66,7 +66,8 @@ def measure(benchmark):
 
         benchmark.group = group
         benchmark.extra_info.update(by=by, bound=bound, **extra)
-        once = timeit.timeit(work, number=1)
-        return benchmark.pedantic(work, rounds=max(3, min(2000, int(seconds / once))))
+        slow = request.node.get_closest_marker("slow")
+        fitting = 0 if slow else int(seconds / timeit.timeit(work, number=1))
+        return benchmark.pedantic(work, rounds=max(3, min(2000, fitting)))
 
     return measure
