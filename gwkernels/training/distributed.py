@@ -7,6 +7,10 @@ from typing import TypeVar
 
 import torch
 import torch.distributed as dist
+
+# Imported after a job is joined, this would hold on to the default group. Gloo's threads would then
+# outlive the job, and abort the process if they free the last gather while Python is ending.
+import torch.distributed.nn.functional
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -26,7 +30,8 @@ class World:
         """Wrap a module so that its gradients are averaged: by NCCL on GPUs, and Gloo on CPUs."""
         if self.size == 1:
             return module
-        group = dist.new_group(backend="nccl") if self.device.type == "cuda" else None
+        # Its own group, so that it does not keep the default one alive.
+        group = dist.new_group(backend="nccl" if self.device.type == "cuda" else "gloo")
         return DistributedDataParallel(module, process_group=group)
 
     def gather(self, value: T) -> list[T]:
