@@ -25,7 +25,7 @@ BUDGET = 460
 """Seconds. The rest of the 8 minutes is for a stage that has to be killed."""
 GRACE = 8
 TIMED_OUT = (124, 137, -9)
-LOG_TAIL = 3000
+MACHINE = ("gpu", "python_version", "versions", "held_to_avx2")
 BENCHMARKS = {
     "forecast": (190, "bench/test_gpu_forecast.py"),
     "attention": (25, "bench/test_gpu_attention.py"),
@@ -51,7 +51,7 @@ class Session:
     def __init__(self, out, scratch, budget):
         self.out, self.scratch, self.deadline = out, scratch, time.monotonic() + budget
         self.stages, self.slack, self.path = {}, budget / BUDGET, [ROOT, scratch / "site"]
-        self.environment = {"OMP_NUM_THREADS": "2"}
+        self.environment, self.timings = {"OMP_NUM_THREADS": "2"}, {"benchmarks": []}
 
     def run(self, name, seconds, *commands, **variables):
         """Run the commands in turn, until one fails or their time is up."""
@@ -78,7 +78,6 @@ class Session:
         self.stages[name] = {
             "status": status,
             "seconds": round(time.monotonic() - started, 1),
-            "log": log.read_text(errors="replace")[-LOG_TAIL:],
         }
         print(f"{name}: ended after {self.stages[name]['seconds']} s", file=sys.stderr)
         return self.stages[name]
@@ -87,9 +86,11 @@ class Session:
         report = self.scratch / f"{name}.xml"
         command = [*under, *PYTEST, f"--junitxml={report}", *selection]
         stage = self.run(name, seconds, command, **variables)
-        stage["tests"] = outcomes = read_outcomes(report)
+        outcomes = read_outcomes(report)
+        stage["passed"] = sum(result == "passed" for result in outcomes.values())
+        stage["others"] = {test: result for test, result in outcomes.items() if result != "passed"}
         goldens = [result for test, result in outcomes.items() if "test_golden" in test]
-        if stage["status"] == "passed" and "passed" not in outcomes.values():
+        if stage["status"] == "passed" and not stage["passed"]:
             stage |= {"status": "failed", "reason": "no test ran"}
         elif stage["status"] == "passed" and golden and set(goldens) != {"passed"}:
             stage |= {"status": "failed", "reason": "the golden test was skipped"}
@@ -108,11 +109,17 @@ class Session:
         self.run(name, 75, [*configure, *options], ["cmake", "--build", folder, "--parallel"])
         return folder
 
-    def sanitize(self, tool, *selection):
-        under = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
-        if self.works(tool, under):
+    def sanitize(self, tool, part, *options):
+        under, name = (
+            ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"],
+            f"{tool} {part}",
+        )
+        if self.works(name, under):
+            tests = f"tests/gpu/test_gpu_{part}.py", "-k", "not model"
             # With no caching allocator, every tensor has its own bounds.
-            self.test(tool, 130, *selection, under=under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+            self.test(
+                name, 130, *tests, under=[*under, *options], PYTORCH_NO_CUDA_MEMORY_CACHING="1"
+            )
 
     def profile(self):
         ncu, table = ["ncu", "--clock-control=none"], self.scratch / "ncu.csv"
@@ -131,18 +138,16 @@ class Session:
         ]
 
     def benchmark(self, name, seconds, *selection):
-        results = self.out / f"{name}.json"
-        results.unlink(missing_ok=True)
-        stage = self.test(name, seconds, *selection, f"--benchmark-json={results}")
-        if results.is_file() and results.stat().st_size:
-            stage["measured"] = [
-                {
-                    "group": row["group"],
-                    **row["extra_info"],
-                    **{key: row["stats"][key] for key in ("median", "iqr")},
-                }
-                for row in json.loads(results.read_text())["benchmarks"]
-            ]
+        results = self.scratch / f"{name}.json"
+        self.test(name, seconds, *selection, f"--benchmark-json={results}")
+        if not (results.is_file() and results.stat().st_size):
+            return
+        run = json.loads(results.read_text())
+        self.timings["machine_info"] = {key: run["machine_info"][key] for key in MACHINE}
+        for row in run["benchmarks"]:
+            stats = {key: row["stats"][key] for key in ("median", "iqr", "min", "max", "rounds")}
+            kept = {key: row[key] for key in ("group", "name", "extra_info")}
+            self.timings["benchmarks"].append(kept | {"stats": stats})
 
 
 def read_outcomes(report):
@@ -183,7 +188,6 @@ def run_stages(session, args):
     session.environment["GWKERNELS_TEST_DATA"] = str(args.test_data.resolve())
 
     # What is not timed shares the card. That includes compiling the peers, into Inductor's cache.
-    card, cuda, triton = (f"tests/gpu/test_gpu_{name}.py" for name in ("card", "cuda", "triton"))
     tests = ["tests/gpu", "-k", "not little_free_memory"]
     tests += ["-m", "not gpu"] if args.rehearse else ["-n", "6"]
     warm = [*PYTEST, "--benchmark-disable", "-n", "6", "-k", "compiled or gwkernels"]
@@ -191,16 +195,11 @@ def run_stages(session, args):
     with ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(session.test, "tests", 170, *tests, golden=True),
-            pool.submit(
-                session.sanitize,
-                "memcheck",
-                cuda,
-                triton,
-                "tests/gpu/test_gpu_ops.py",
-                "-k",
-                "not model",
+            *(
+                pool.submit(session.sanitize, "memcheck", part)
+                for part in ("cuda", "triton", "ops")
             ),
-            pool.submit(session.sanitize, "racecheck", cuda),
+            pool.submit(session.sanitize, "racecheck", "cuda", "--kernel-name", "kns=gwk"),
         ]
         if not args.rehearse:
             session.run("compile peers", 170, warm)["status"] += " (not required)"
@@ -208,7 +207,7 @@ def run_stages(session, args):
             job.result()
 
     if not args.rehearse:
-        session.test("little memory", 40, card, "-k", "little_free_memory")
+        session.test("little memory", 40, "tests/gpu/test_gpu_card.py", "-k", "little_free_memory")
     for name, job in BENCHMARKS.items():
         if not (args.rehearse and name == "ops"):
             session.benchmark(name, *job)
@@ -233,7 +232,7 @@ def main():
         try:
             run_stages(session, args)
         finally:
-            result = {"format_version": 1, "rehearsal": args.rehearse, "stages": session.stages}
+            result = {"rehearsal": args.rehearse, "stages": session.stages, **session.timings}
             (out / "gpu.json").write_text(json.dumps(result, indent=1))
             logs = (
                 f"==== {log.stem}\n{log.read_text(errors='replace')}"

@@ -1,4 +1,4 @@
-"""Turn the benchmarks' JSON into the tables and the plot of docs/performance.md."""
+"""Turn the benchmarks' JSON into the tables of docs/performance.md or docs/gpu-performance.md."""
 
 import argparse
 import json
@@ -40,7 +40,7 @@ def by_machine(runs):
     joined = {}
     for run in runs:
         machine = run["machine_info"]
-        key = machine["gpu"], machine["cpu"]["brand_raw"], machine["held_to_avx2"]
+        key = machine["gpu"] or machine["cpu"]["brand_raw"], machine["held_to_avx2"]
         fresh = {row["group"] for row in run["benchmarks"]}
         earlier = joined[key]["benchmarks"] if key in joined else []
         kept = [row for row in earlier if row["group"] not in fresh]
@@ -67,7 +67,10 @@ def section(run):
         ours = group.get(OURS) or next(iter(group.values()))
         info = ours["extra_info"]
         if "peak_bytes" in info:
-            sizes = (f"{info.get(key, 0) / 1e6:.0f} MB" for key in ("peak_bytes", "growth_bytes"))
+            sizes = (
+                f"{info[key] / 1e6:.0f} MB" if key in info else ""
+                for key in ("peak_bytes", "growth_bytes")
+            )
             memory.append([name.removeprefix("memory: "), *sizes])
         elif OURS in group and (peers := ratios(group)):
             order = sorted(peers, key=peers.get)
@@ -110,7 +113,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="files from --benchmark-json")
     runs = by_machine(json.loads(path.read_text()) for path in parser.parse_args().results)
-    page = DOCS / "performance.md"
+    on_gpu = bool(runs[0]["machine_info"]["gpu"])
+    page = DOCS / ("gpu-performance.md" if on_gpu else "performance.md")
     prose = page.read_text().partition(MARKER)[0]
     page.write_text("\n".join([prose + MARKER + "\n", *map(section, runs)]))
-    plot(runs[0], DOCS / "performance.png")
+    if not on_gpu:
+        plot(runs[0], DOCS / "performance.png")

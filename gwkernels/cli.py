@@ -28,9 +28,10 @@ class Report(NamedTuple):
 
 
 def execute(name: str, argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run the command in the module gwkernels.NAME, and return its exit status."""
     command = import_module(f"gwkernels.{name}")
-    parser = argparse.ArgumentParser(prog=f"gwkernels {name}", description=command.__doc__)
+    prog = f"gwkernels {name}" if name in COMMANDS else f"python -m {command.__package__}"
+    parser = argparse.ArgumentParser(prog, description=command.__doc__)
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     args = parser.parse_args(argv)

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 from gwkernels import Forecaster
+from gwkernels.cli import execute
 from gwkernels.forecasting.completion import chirp
 from gwkernels.forecasting.completion.network import Network
 from gwkernels.forecasting.completion.samples import interpolate
-from gwkernels.training.completion.__main__ import main as train
 from gwkernels.waveforms.examples import EXAMPLES
 from gwkernels.waveforms.generators.imrphenomthm import IMRPhenomTHM
 from gwkernels.waveforms.grid import SOLAR_MASS_SECONDS
@@ -346,11 +346,21 @@ def test_interpolation_is_exact_for_polynomials(taps, seed):
     )
 
 
+def train(name, output):
+    arguments = name, EXAMPLES, EXAMPLES, output, "--scale=0.005"
+    return execute("training.completion.__main__", list(map(str, arguments)))
+
+
+def test_training_refuses_a_bad_output_path(tmp_path, capsys):
+    assert train("bridge", tmp_path / "missing" / "network.safetensors") == 1
+    assert "its folder does not exist" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["bridge", "mismatch"])
 def test_training_writes_a_network(name, tmp_path):
     pytest.importorskip("lalsimulation")
     output = tmp_path / "network.safetensors"
-    train([name, str(EXAMPLES), str(EXAMPLES), str(output), "--scale", "0.005"])
+    assert train(name, output) == 0
     network = Network.load(output)
     assert np.isfinite(network.predict(network.weights["centre"][None])).all()
     assert network.trained_on["datasets"][0]["source"] == "seobnrv5hm"

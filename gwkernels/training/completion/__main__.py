@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gwkernels.cli import progress
+from gwkernels.cli import Report, execute, progress
+from gwkernels.files import atomic_path
 from gwkernels.forecasting.completion.bridge import OUTPUTS
 from gwkernels.forecasting.completion.chirp import Array
 from gwkernels.forecasting.completion.estimate import identity
@@ -70,22 +71,29 @@ def train_mismatch(
     return fit_network(examples.features, sizes, loss, steps, options, trained_on)
 
 
-def main(argv: list[str]) -> None:
-    trainers = {"bridge": train_bridge, "mismatch": train_mismatch}
-    parser = argparse.ArgumentParser("python -m gwkernels.training.completion", description=__doc__)
+TRAINERS = {"bridge": train_bridge, "mismatch": train_mismatch}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "network", choices=trainers, help="mismatch learns the shipped bridge's errors"
+        "network", choices=TRAINERS, help="mismatch learns the shipped bridge's errors"
     )
     parser.add_argument("main", type=Path, help="a dataset from the generator that compact learned")
     parser.add_argument("other", type=Path, help="a dataset from another generator")
     parser.add_argument("output", type=Path, help="the .safetensors file to write")
     parser.add_argument("--scale", type=float, default=1.0, help="of the examples and the steps")
-    args = parser.parse_args(argv)
+
+
+def run(args: argparse.Namespace) -> Report:
+    if not args.scale > 0:
+        raise ValueError(f"--scale must be positive, got {args.scale}")
     datasets = [args.main, args.other]
     provenance = {"datasets": [read_headers(dataset)[0].provenance for dataset in datasets]}
     binaries, others = map(read_dataset, datasets)
-    trainers[args.network](binaries, others, args.scale, provenance).save(args.output)
+    with atomic_path(args.output) as scratch:  # a bad path shows before the training
+        TRAINERS[args.network](binaries, others, args.scale, provenance).save(scratch)
+    return Report({"network": str(args.output)}, f"network: {args.output}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(execute("training.completion.__main__"))
