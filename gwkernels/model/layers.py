@@ -1,6 +1,7 @@
 """The transformer's parts. Tokens are (B, T, width); `edge_on` is a (B,) mask or None."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -135,7 +136,8 @@ class FeedForward(nn.Module):
             return self.ordinary(tokens)
         # The branches share each wide step, side by side, since a pass over the tokens is the cost.
         # A row's hidden units in the other branch are zero.
-        (first, last), (edge_first, middle, edge_last) = self.ordinary.linears, self.edge_on.linears
+        linears = cast("list[nn.Linear]", [*self.ordinary.linears, *self.edge_on.linears])
+        first, last, edge_first, middle, edge_last = linears
         taken, biases = edge_on[:, None, None], torch.cat([first.bias, edge_first.bias])
         both = F.linear(tokens, torch.cat([first.weight, edge_first.weight]), biases).relu()
         hidden, edge_hidden = both.chunk(2, 2)
