@@ -1,4 +1,4 @@
-"""The transformer's differentiable operations: Triton kernels on a GPU, and PyTorch on a CPU."""
+"""The transformer's differentiable operations: our kernels on a GPU, and PyTorch on a CPU."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -35,8 +35,8 @@ class Shape(NamedTuple):
 
 
 SHAPES = {torch.float16: Shape(64, 32, 4), torch.float32: Shape(32, 16, 4)}
-REGISTERS = 224
-"""Left to itself, the assembler aims at 128 or at 255, and misses either by a small spill."""
+REGISTERS = 255
+"""Left to itself, the assembler may aim at 128, and miss it by a small spill."""
 STAGES = tl.constexpr(3)
 """Said in a loop, this has its biases fetched ahead too."""
 
