@@ -3,6 +3,7 @@
 import math
 import warnings
 from functools import cache, lru_cache, partial
+from itertools import cycle
 
 import gpu_rig as rig
 import pytest
@@ -116,8 +117,10 @@ def time_forecast(measure, run, model, rows, suffix="", **extra):
     extra["mismatch"] = worst_mismatch(model, run(rows))
     assert extra["mismatch"] <= (PEERS_MISMATCH if "by" in extra else ALLOWED_MISMATCH)
     group = f"{model}, batch {len(rows)}{suffix}"
+    # How many sweeps a waveform needs depends on it, so single ones take turns.
+    turns = cycle(inspirals(model, DISTINCT).split(1) if len(rows) == 1 else [rows])
     measure(
-        rig.finished(lambda: run(rows)), group, seconds=rig.size(0.5, 0), rows=len(rows), **extra
+        rig.finished(lambda: run(next(turns))), group, seconds=rig.size(0.5, 0), rows=len(rows), **extra
     )
 
 

@@ -16,9 +16,9 @@ struct Shape {
 };
 
 // For an encoder's thousands of queries, and for a decoder's hundred.
-using Wide = Shape<8, 2, 128, 2, 2, 3>;
+using Wide = Shape<8, 2, 128, 2, 1, 3>;
 using Narrow = Shape<4, 4, 128, 2, 1, 3>;
-using Training = Shape<8, 2, 128, 2, 2, 0>;
+using Training = Shape<4, 4, 64, 2, 2, 0>;
 
 enum class Kind { kExact, kQuick, kLowRank };
 

@@ -20,7 +20,7 @@ struct GradientShape {
   static constexpr int M = kKeyTiles, kUnroll = kUnrolled;
 };
 
-using Gradients = GradientShape<8, 1, 4, 2>;
+using Gradients = GradientShape<4, 2, 4, 2>;
 
 // Of two queries, both negated.
 struct alignas(16) Statistics {

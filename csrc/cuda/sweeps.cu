@@ -14,7 +14,7 @@ __global__ void begin_sweeps_kernel(const Sweeps s, const Job job) {
   for (int i = job.known * s.patch_size + threadIdx.x; i < s.tokens * s.patch_size; i += kWarp) {
     guess[i] = 0;
   }
-  if (threadIdx.x == 0) s.plans[blockIdx.x] = kWhole;
+  if (threadIdx.x == 0) s.plans[blockIdx.x] = kNear;
 }
 
 __global__ void end_sweep_kernel(const Sweeps s, const Job job, const bool refresh) {

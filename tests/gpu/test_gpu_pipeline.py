@@ -44,7 +44,9 @@ def install(monkeypatch, seed=0):
 
     fake = FakeCuda(sms=3, seed=seed)
     fake.install(monkeypatch, Workspace)
-    return fake, pipeline.Pipeline(WEIGHTS)
+    run = pipeline.Pipeline(WEIGHTS)
+    run.largest_chunk = 6
+    return fake, run
 
 
 calls = st.tuples(st.integers(1, 40), st.integers(0, 1), st.integers(2, 3), st.integers(0, 1))

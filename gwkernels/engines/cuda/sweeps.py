@@ -26,7 +26,7 @@ WHOLE_EVERY = 8
 TOLERANCE = 1e-3
 """A row has settled when no sample moves by more than this share of its largest. That is one unit
 in the last place of float16, and twice the noise that rounding leaves."""
-CLOSE = 1e-2
+CLOSE = 5e-3
 """From here on, all of a row's sweeps are whole."""
 
 
@@ -72,6 +72,9 @@ class Sweeps:
         job, stream = (rows, known, steps), cuda.current_stream().cuda_stream
         b = {name: x[:rows] for name, x in self._buffers.items()}
         self._planner.begin(*job, stream)
+        for i in range(self._weights.config.decoder_layers):  # no far keys, until a whole sweep
+            b[f"far_mean.{i}"].zero_()
+            b[f"far_log_sum.{i}"].fill_(-torch.inf)
         # Each sweep makes at least one more token right: once on stale far keys, and once on fresh.
         for index in range(min(MOST_SWEEPS, 2 * (steps - known + 1))):
             with stage("sweep"):

@@ -25,7 +25,7 @@ BLOCKS_PER_SM = 2
 
 def full_wave(weights: Weights, sms: int) -> int:
     """The rows that fill the card once while decoding."""
-    return BLOCKS_PER_SM * sms * (load_extension("cuda").BLOCK_ROWS if weights.short_memory else 1)
+    return BLOCKS_PER_SM * sms * (load_extension("cuda").BLOCK_ROWS if weights.short_memory else 2)
 
 
 def row_bytes(weights: Weights) -> int:
@@ -79,6 +79,8 @@ class Workspace:
     def enter(self, inspiral: Tensor, known: Tensor) -> None:
         """Read the caller's rows where they lie, into the frame."""
         self._framing.enter(_as_real(inspiral), _as_real(known), cuda.current_stream().cuda_stream)
+        if self._sweeps and len(inspiral) < len(trail := self.buffers["trail"]):
+            trail[len(inspiral) :, 0] = torch.nan  # so that the spare rows settle at once
 
     def encode(self, rows: int) -> None:
         weights, config = self.weights, self.weights.config
