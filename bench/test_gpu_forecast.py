@@ -120,7 +120,11 @@ def time_forecast(measure, run, model, rows, suffix="", **extra):
     # How many sweeps a waveform needs depends on it, so single ones take turns.
     turns = cycle(inspirals(model, DISTINCT).split(1) if len(rows) == 1 else [rows])
     measure(
-        rig.finished(lambda: run(next(turns))), group, seconds=rig.size(0.5, 0), rows=len(rows), **extra
+        rig.finished(lambda: run(next(turns))),
+        group,
+        seconds=rig.size(0.5, 0),
+        rows=len(rows),
+        **extra,
     )
 
 

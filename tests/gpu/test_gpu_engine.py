@@ -6,7 +6,7 @@ import pytest
 import torch
 from gpu_cases import CONFIGS, error, exact, poison, random_strain, sharp_checkpoint
 
-from gwkernels.engines.cuda import CudaEngine
+from gwkernels.engines.cuda import CudaEngine, sweeps
 from gwkernels.engines.cuda import engine as engine_module
 from gwkernels.engines.cuda.workspace import Workspace
 from gwkernels.model.checkpoint import Checkpoint
@@ -72,6 +72,16 @@ def test_bad_rows_give_nan_and_only_there(make_engine, name):
     assert result.forecast[[0, 2, 3, 4]].isnan().all()
     assert result.pooled[[0, 2, 4]].isnan().all()
     assert error(result.forecast[1:2], expected.forecast[1:2]) < 3e-3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, on NaN
+def test_the_spare_rows_of_a_bucket_settle_at_once(make_engine, monkeypatch):
+    monkeypatch.setattr(sweeps, "MOST_SWEEPS", 2)
+    engine = make_engine(sharp_checkpoint(config := CONFIGS["samples"]))
+    strain = random_strain(config, 5, 510)
+    assert engine(strain, strain[:, :0], config.horizon).forecast.isfinite().all()
+    plans = engine._pipeline.slots[0].workspace.buffers["plans"]
+    assert (plans == 0).tolist() == [False] * 5 + [True]
 
 
 def test_chunks_join_in_order(make_engine):

@@ -21,11 +21,15 @@ from gwkernels.ops.triton.dense import embed, finish_layer
 
 BLOCKS_PER_SM = 2
 """Of the step-by-step decoder."""
+LONG_ROWS_PER_SM = 4
+"""Over a long memory. More would gain little, and take `higher-modes` past 4 GB."""
 
 
 def full_wave(weights: Weights, sms: int) -> int:
-    """The rows that fill the card once while decoding."""
-    return BLOCKS_PER_SM * sms * (load_extension("cuda").BLOCK_ROWS if weights.short_memory else 2)
+    """The rows that fill the card while decoding."""
+    if weights.short_memory:
+        return sms * BLOCKS_PER_SM * int(load_extension("cuda").BLOCK_ROWS)
+    return sms * LONG_ROWS_PER_SM
 
 
 def row_bytes(weights: Weights) -> int:
