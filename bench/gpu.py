@@ -44,7 +44,7 @@ COUNTERS = {
 }
 OUR_KERNELS = "^(enter|embed|attention|finish_layer|decode|end_sweep)_kernel"
 PROFILED_LAUNCHES = 20
-"""All of `compact`, and of `higher-modes` the encoder, a whole sweep and a near one."""
+"""All of `compact`, and of `higher-modes` the encoder and two sweeps."""
 
 
 class Session:

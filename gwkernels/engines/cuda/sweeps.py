@@ -5,9 +5,9 @@ pass on a guess of the forecast, and reads it once. Its output is the next guess
 causal, so the only guess that a sweep leaves unchanged is the step-by-step result.
 
 Most sweeps read only the last NEAR_KEYS keys, and take the others' share of each softmax from the
-last whole sweep, if any. That changes how soon a row settles and not where: only a whole sweep can settle
-it. Each row has its own plan, on the device. One that has not settled after the last sweep is left
-to the step-by-step decoder.
+last whole sweep, if any. That changes how soon a row settles and not where: only a whole sweep can
+settle it. Each row has its own plan, on the device. One that has not settled after the last sweep
+is left to the step-by-step decoder.
 """
 
 import torch
