@@ -74,7 +74,7 @@ def shard_group(name: str, binaries: Binaries, needed: tuple[float, float]) -> G
 def simulation_group(
     name: str, simulation: Simulation, config: ModelConfig, needed: tuple[float, float]
 ) -> Group:
-    """A model of modes gets all modes, and a strain model those with m != 0."""
+    """A model of modes gets all modes, and a strain model gets them without their memory."""
     parameters = np.array([simulation.parameters or (np.nan,) * 3])
     known = _traits(simulation.metadata), _remnant(simulation.metadata)
     group = Group([name], parameters, *known, True, "it does not hold a merger")

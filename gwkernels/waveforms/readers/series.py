@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gwkernels.waveforms.interpolation import FINE_TAPS, interpolate
+from gwkernels.waveforms.memory import without_memory
 from gwkernels.waveforms.modes import Label, Modes, opposes_lal, peak_time, peak_within, project
 from gwkernels.waveforms.readers.metadata import Metadata, Parameters
 from gwkernels.waveforms.readers.restarts import Place, stall
@@ -17,7 +18,7 @@ from gwkernels.waveforms.readers.restarts import Place, stall
 MAX_SAMPLES = 20_000_000
 """The longest single waveform that is read."""
 MIN_SAMPLES = 2
-# The peak of all modes lies this close to that of those with m != 0, whatever the others drift to.
+# The peak of all modes lies this close to that without the memory, whatever that drifts to.
 _PEAK_REACH = 40.0
 MAX_BYTES = 1 << 30
 """The most that is read whole: one array, one table, or all of a simulation's modes."""
@@ -61,8 +62,8 @@ class Simulation:
 
     @cached_property
     def oscillating(self) -> Modes:
-        """The modes with m != 0. No strain model was trained on the others."""
-        return {(ell, m): mode for (ell, m), mode in self.modes.items() if m != 0}
+        """The modes without their memory, on which no model of strain was trained."""
+        return without_memory(self.modes)
 
     @cached_property
     def peak_time(self) -> float | None:
@@ -73,7 +74,7 @@ class Simulation:
         return peak_time(self.times, self.oscillating)
 
     def peak_of_all_modes(self) -> float:
-        """The same with the m = 0 modes, as a model of modes defines it. Raises if it has none."""
+        """The same with the memory, as a model of modes defines it. Raises if it has none."""
         if (peak := self.peak_time) is None:
             raise ValueError("it does not hold a merger")
         return peak_within(self.times, self.modes, peak - _PEAK_REACH, peak + _PEAK_REACH)
@@ -90,11 +91,13 @@ class Simulation:
         notes = [*self.notes]
         if len(self.oscillating) < len(self.modes):
             notes.append("dropped the m = 0 modes, which carry the memory")
+        elif any(m == 0 for _, m in self.modes):
+            notes.append("took the memory out of the m = 0 modes")
         notes.append(f"seen from inclination {inclination:g} and azimuth {azimuth:g}")
         return Waveform(self.times, strain, self.peak_time, tuple(notes))
 
     def modes_at(self, times: NDArray[np.float64]) -> dict[Label, NDArray[np.complex128]]:
-        """The modes with m != 0 at `times`, and zero outside the file's span."""
+        """The `oscillating` modes at `times`, and zero outside the file's span."""
         inside = (self.times[0] <= times) & (times <= self.times[-1])
         modes = np.stack(list(self.oscillating.values()))
         resampled = interpolate(self.times, modes, times, FINE_TAPS) * inside
