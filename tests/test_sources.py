@@ -221,6 +221,46 @@ def test_a_large_opposed_spin_leaves_a_remnant_that_spins_backwards(in_plane):
     np.testing.assert_allclose(spin, [0, 0, (-0.9 * 20**2 + 4 * 20) / 21**2], atol=0.02)
 
 
+def hybrid_and_parts(*binary):
+    for package in PACKAGES.values():
+        pytest.importorskip(package)
+    q, first, second, *_ = binary
+    made = {
+        "nrsur7dq2-ehm": binary,
+        "seobnrv5ehm": binary,
+        "nrsur7dq2": (q, 0, 0, first, 0, 0, second),
+    }
+    for name, parameters in made.items():
+        source = make_source(name)
+        yield generate_binaries(source, np.array([parameters]), source.nodes(-1500, DEFAULT_END))[0]
+
+
+def turned_mismatch(ours, theirs, times):
+    """Over the modes that both have, at the best turn about z."""
+    ours, theirs = with_mirrors(ours.modes(times)), with_mirrors(theirs.modes(times))
+    theirs = {label: mode for label, mode in theirs.items() if label in ours}
+    turns = np.exp(1j * np.linspace(0, 2 * np.pi, 4000))
+    overlaps = sum(np.vdot(x, ours[k]) * turns ** k[1] for k, x in theirs.items()).real
+    power = sum(np.vdot(x[k], x[k]).real for k in theirs for x in (ours, theirs))
+    return 1 - 2 * overlaps.max() / power
+
+
+@pytest.mark.parametrize("binary", [(1.7, 0.5, -0.3), (1.3, -0.4, 0.2), (2.0, 0.0, 0.6)])
+def test_with_no_eccentricity_the_hybrid_is_the_surrogate(binary):
+    hybrid, model, surrogate = hybrid_and_parts(*binary, 0, 0)
+    times = np.arange(-1400.0, 90)
+    assert turned_mismatch(hybrid, surrogate, times) < 1e-5 < turned_mismatch(hybrid, model, times)
+
+
+def test_the_hybrid_has_the_models_eccentricity_and_the_surrogates_merger():
+    hybrid, model, surrogate = hybrid_and_parts(1.5, 0.2, -0.1, 0.2, 1.0)
+    early, late = np.arange(-1400.0, -900), np.arange(0.0, 90)
+    assert turned_mismatch(hybrid, model, early) < 1e-3
+    assert turned_mismatch(hybrid, surrogate, early) > 0.01
+    assert turned_mismatch(hybrid, surrogate, late) < turned_mismatch(model, surrogate, late) / 5
+    np.testing.assert_array_equal(hybrid.parameters, model.parameters)
+
+
 def test_the_stored_eccentricity_is_the_one_reached(case):
     """Against the waveform's own, from the (2,2) frequency at pericentres and apocentres."""
     made, asked = case("seobnrv5ehm"), BINARIES["seobnrv5ehm"]

@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--start",
         type=float,
-        help=f"first time, in M (default: -5400; -4400 for nrsur7dq2; {_FILES_START:g} for files)",
+        help=f"first time, in M (default: -5400; -4400 for nrsur7dq2*; {_FILES_START:g} for files)",
     )
     add("--end", type=float, default=DEFAULT_END, help="last time, in M (default: %(default)g)")
     add(

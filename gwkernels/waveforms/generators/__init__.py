@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gwkernels.waveforms.generators.base import Source
+from gwkernels.waveforms.generators.hybrid import EccentricNRSur7dq2
 from gwkernels.waveforms.generators.imrphenomt import IMRPhenomTHM, IMRPhenomTPHM
 from gwkernels.waveforms.generators.nrhybsur3dq8 import NRHybSur3dq8
 from gwkernels.waveforms.generators.nrsur7dq2 import NRSur7dq2
@@ -17,13 +18,17 @@ SOURCES: dict[str, type[Source]] = {
     "seobnrv5phm": SEOBNRv5PHM,
     "seobnrv5ehm": SEOBNRv5EHM,
     "nrsur7dq2": NRSur7dq2,
+    "nrsur7dq2-ehm": EccentricNRSur7dq2,
     "imrphenomtphm": IMRPhenomTPHM,
 }
 
 
 def source_version(name: str) -> str:
-    """Return the name and version of the package behind a source, or say how to install it."""
-    kind = SOURCES[name]
+    """Return the name and version of the packages behind a source, or say how to install them."""
+    return ", ".join(_version(name, kind) for kind in SOURCES[name].parts or [SOURCES[name]])
+
+
+def _version(name: str, kind: type[Source]) -> str:
     try:
         found = f"{kind.package} {version(kind.package)}"
     except PackageNotFoundError:

@@ -44,6 +44,8 @@ class Source(ABC):
 
     package: str
     """The distribution that computes it."""
+    parts: tuple[type["Source"], ...] = ()
+    """The sources that it is made from, if it has no package of its own."""
     helpers: tuple[str, ...] = ("lalsimulation", "lalinference")
     """The modules of lalsuite that it needs, if only for `fits`."""
     preparation: tuple[str, ...] = ()
