@@ -53,18 +53,19 @@ def test_seobnrv5phm(measure, binaries):
 
 
 def test_memory(benchmark, binaries):
-    """Of NumPy's arrays, beyond the input and the result."""
+    """Of NumPy's arrays, beyond the input and the result. The smaller batch fills every block."""
     forecaster = Forecaster.load("modes", "cpu")
 
     def peak(rows):
         times, modes = inspirals(binaries, rows)
         tracemalloc.start()
         result = forecaster.complete(times, modes, strict=False)
-        _, most = tracemalloc.get_traced_memory()
+        kept, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return most - sum(mode.nbytes for mode in result.modes.values())
+        assert kept >= sum(mode.nbytes for mode in result.modes.values())
+        return most - kept
 
-    small = peak(256)
-    benchmark.group = "memory: modes, from batch 256 to 2560"
-    large = benchmark.pedantic(lambda: peak(2560))
+    small = peak(1280)
+    benchmark.group = "memory: modes, from batch 1280 to 12,800"
+    large = benchmark.pedantic(lambda: peak(12_800))
     benchmark.extra_info.update(peak_bytes=large, growth_bytes=large - small)

@@ -303,3 +303,21 @@ def test_each_kind_of_model_names_the_other(model):
     )
     with pytest.raises(ValueError, match=r"needs channels = \d+, got 7"):
         odd.complete(times, modes)
+
+
+@pytest.mark.parametrize("wrong", [-20, -5, 3, 10])
+def test_the_estimate_allows_for_a_wrong_peak_time(model, wrong):
+    result = model.complete(*inspiral(end=94, row=ALL, span=1100), peak_time=wrong, cut=-200)
+    assert result.in_domain.all()
+    assert 0.2 < np.median(result.mismatch / result.estimated_mismatch) < 1
+
+
+@pytest.mark.parametrize("end", [-300.0, -25.0])
+@pytest.mark.parametrize("source", SOURCES)
+def test_fine_steps_are_interpolated_from_the_same_forecast(model, monkeypatch, source, end):
+    times, modes = inspiral(source, end, 0.3, ALL)
+    interpolated = model.complete(times, modes)
+    monkeypatch.setattr(completer, "_FINE_STEP", 0)
+    direct = model.complete(times, modes)
+    error = distance(interpolated.modes, direct.modes, slice(len(times), None))
+    assert 0 < error.max() < 3e-4

@@ -21,6 +21,9 @@ HIGHER_MODES = "higher modes: this model knows the (2,2) mode alone, so use comp
 BLUNDER_MISMATCH, BLUNDER_RATIO = 0.03, 10.0
 """A blunder is accepted, and its mismatch is over the first and over so many times its estimate."""
 _UNRELATED = 0.3
+# For nine in ten validation binaries: the squared error of an estimated peak, in M, over the
+# open-ended estimate; and the mismatch that a peak costs which is given 1 M off.
+_PEAK_DOUBT, _PEAK_COST = 150.0, 2e-3
 
 _WORDS = {
     Fault.NONE: "",
@@ -96,6 +99,15 @@ def flag_blunders(reason: Array, estimate: Array, mismatch: Array) -> None:
             f"estimate was {estimate[row]:.1e}. It may be no binary black hole"
         )
         estimate[row] = 1
+
+
+def doubting_peak(estimate: Array, surprise: Array, open_estimate: Array) -> Array:
+    """Allow for a given peak that lies `surprise` M from the one that the inspiral leads to.
+
+    What the open-ended forecast's own error explains costs nothing.
+    """
+    unexplained = np.maximum(np.square(surprise) - _PEAK_DOUBT * open_estimate, 0)
+    return np.where(unexplained > 0, widened(estimate, _PEAK_COST * unexplained), estimate)
 
 
 def widened(estimate: Array, further: Array | float) -> Array:

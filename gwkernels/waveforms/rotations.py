@@ -70,20 +70,22 @@ def turn_modes(rotor: Tensor, modes: Tensor) -> Tensor:
     Euler's, these angles are smooth at the identity.
     """
     rotor = rotor.to(modes.dtype)
-    *bases, quarter, orders = _bases(modes.shape[-1], modes.dtype, modes.device)
+    *bases, quarter, multiples, spread = _bases(modes.shape[-1], modes.dtype, modes.device)
     # The rotor after a quarter turn about y, whose Euler angles are those wanted.
     real, imaginary = (torch.view_as_real(rotor.resolve_conj()).flatten(-2) @ quarter).chunk(2, -1)
     pitch = torch.atan2(*torch.hypot(real, imaginary).flip(-1).chunk(2, -1))
     angles = torch.cat([torch.atan2(imaginary, real), pitch], -1)
-    turns = phasor(angles.reshape(-1, 3) @ orders).reshape(3, *angles.shape[:-1], modes.shape[-1])
-    for basis, turn in zip(bases, turns.unbind(), strict=True):
-        modes = (modes @ basis) * turn
+    # Modes with the same |m| share a cosine and a sine, which a product lays out as their phasors.
+    angles = multiples @ angles.reshape(-1, 3).T
+    for basis, waves in zip(bases, torch.cat([angles.cos(), angles.sin()], 1), strict=True):
+        turn = (waves.T @ spread).view(*rotor.shape[:-1], modes.shape[-1], 2)
+        modes = (modes @ basis) * torch.view_as_complex(turn)
     return modes
 
 
 @cache
 def _bases(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
-    """Matrices for rows of modes, one for rotors, and those from angles to each mode's phase."""
+    """Matrices for rows of modes, for rotors, from angles to their multiples, and on to phasors."""
     top = math.isqrt(count + 4) - 1
     quarters, eigenvectors = [], []
     for ell in range(2, top + 1):
@@ -98,5 +100,9 @@ def _bases(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor
         # (a, b) -> the real and then the imaginary parts of (a - conj b, b + conj a).
         rotors = torch.tensor([[1, 1, 0, 0], [0, 0, 1, -1], [-1, 1, 0, 0], [0, 0, 1, 1]])
         angles = torch.tensor([[1, 1, 0], [0, 0, -2], [1, -1, 0]])
-        phases = angles[..., None] * torch.tensor([m for _, m in labels_up_to(top)])
-        return *matrices, rotors.to(device, dtype.to_real()), phases.to(device, dtype.to_real())
+        multiples = angles[:, None] * torch.arange(top + 1)[:, None]
+        spread = torch.zeros(2, top + 1, count, 2)
+        for k, (_, order) in enumerate(labels_up_to(top)):
+            spread[0, abs(order), k, 0], spread[1, abs(order), k, 1] = 1, math.copysign(1, order)
+        real = rotors, multiples, spread.reshape(-1, 2 * count)
+        return *matrices, *(x.to(device, dtype.to_real()) for x in real)

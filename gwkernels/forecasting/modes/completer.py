@@ -12,12 +12,13 @@ from gwkernels.forecasting.completion.cutting import PAST_PEAK, Cut, Cutter
 from gwkernels.forecasting.completion.samples import Array
 from gwkernels.forecasting.completion.verdict import Verdict, verdict
 from gwkernels.forecasting.joining import join
-from gwkernels.forecasting.judgement import Margin, widened
+from gwkernels.forecasting.judgement import Margin, doubting_peak, widened
 from gwkernels.forecasting.modes.continuation import Continuation, Inspiral
 from gwkernels.forecasting.modes.domain import REACH, reasons
 from gwkernels.forecasting.modes.series import ModeSeries
 from gwkernels.forecasting.modes.survey import own_peaks
-from gwkernels.tasks.modes.merger import TOP
+from gwkernels.forecasting.modes.tabulated import MERGER_STEP, Tabulated
+from gwkernels.tasks.modes.merger import TOP, Merger
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.harmonics import harmonic
 from gwkernels.waveforms.modes import Label, labels_up_to
@@ -28,6 +29,8 @@ _ROWS = 128
 """At a time, which bounds the memory."""
 # The result's length is known only once all rows are forecast. Later rows are then forecast again.
 _HELD_ROWS = 1024
+_FINE_STEP = 0.95 * MERGER_STEP
+"""A result with shorter steps is interpolated."""
 _DIRECTIONS = 16
 # The estimate learns from binaries that the forecast has seen, averaged over directions. This
 # brings it to nine in ten for one direction, on the validation set where it is weakest.
@@ -123,11 +126,13 @@ def _continuation(engine: Engine, cut: Cut[ModeSeries]) -> Continuation:
 def _forecast(engine: Engine, cut: Cut[ModeSeries], cutter: Cutter[ModeSeries]) -> Continuation:
     """Forecast and judge some rows, and fill in their fields."""
     forecast, rows, fields = _continuation(engine, cut), cut.rows, cutter.fields
-    merger = forecast.source.merger
-    own_error = _MARGIN(merger.log_mismatch.clamp(max=0).exp().numpy(force=True))
-    estimate = widened(own_error, _TEACHER_ERROR)
-    to_peak = merger.time_to_peak.numpy(force=True)
-    cutter.record(cut, reasons(forecast.source, estimate), estimate, to_peak)
+    merger, open_ended = forecast.source.merger, forecast.source.open_ended
+    estimate, to_peak = _estimate(merger), merger.time_to_peak.numpy(force=True)
+    found = reasons(forecast.source, estimate)
+    if cut.left is not None:
+        surprise = to_peak - open_ended.time_to_peak.numpy(force=True)
+        estimate = doubting_peak(estimate, surprise, _estimate(open_ended))
+    cutter.record(cut, found, estimate, to_peak)
     mass, spin = merger.remnant
     spin = turn_vector(merger.anchor.attitude, spin / spin.norm(dim=1, keepdim=True).clamp(min=1))
     fields["remnant_mass"][rows] = mass.numpy(force=True)
@@ -136,6 +141,11 @@ def _forecast(engine: Engine, cut: Cut[ModeSeries], cutter: Cutter[ModeSeries]) 
     if cut.later > PAST_PEAK:
         fields["mismatch"][rows], fields["mismatch_time_phase"][rows] = _score(forecast)
     return forecast
+
+
+def _estimate(merger: Merger) -> Array:
+    own = merger.log_mismatch.clamp(max=0).exp().numpy(force=True)
+    return widened(_MARGIN(own), _TEACHER_ERROR)
 
 
 def _score(forecast: Continuation) -> tuple[Array, Array]:
@@ -195,10 +205,14 @@ def _join(
     def forecast(index: int) -> Continuation:
         return parts[index].forecast or _continuation(engine, parts[index].cut)
 
+    tabulated = lru_cache(1)(lambda index: Tabulated.of(forecast(index)))
+
     def at(index: int, times: Array) -> Array:
-        unit = (1 / forecast(index).source.scale).astype(np.finfo(series.dtype).dtype)[:, None]
-        values: Array = forecast(index).at(times)[..., columns].transpose(2, 0, 1) * unit
-        return values
+        own, fine = forecast(index), np.ptp(times) < _FINE_STEP * (len(times) - 1)
+        unit = (1 / own.source.scale).astype(np.finfo(series.dtype).dtype)[:, None]
+        values = tabulated(index).at(times) if fine else own.at(times).transpose(2, 0, 1)
+        scaled: Array = values[columns] * unit
+        return scaled
 
     pieces = [x.cut.piece(x.end, partial(at, k)) for k, x in enumerate(parts)]
     inputs = (partial(series.mode, x, columns=whole) if x in series.labels else 0 for x in labels)

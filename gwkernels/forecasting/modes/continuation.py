@@ -99,6 +99,10 @@ class Continuation:
         return offsets.mean_offset(self.source.series, self.source.rows, self.source.kept)
 
     @property
+    def first_peak(self) -> float:
+        return float(self._left.nan_to_num().min())
+
+    @property
     def end(self) -> float:
         """Where the latest forecast ends."""
         return float(self._left.max()) + END - 2
