@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -100,6 +101,20 @@ def test_the_mismatch_by_hand():
     found = errors(merger, ahead)
     np.testing.assert_allclose(found.whole, (lost * target.weights).sum(1), rtol=2e-3)
     np.testing.assert_allclose(found.along, found.whole, rtol=2e-3)
+
+
+def test_a_slip_of_radians_that_a_shift_mends_is_no_mismatch():
+    _, merger, target = perfect()
+    merger = replace(merger, outputs=0 * merger.outputs)
+    rotor, level, modes = merger.at(target.times)
+    size, frequency = modes.norm(dim=2), 0.2 + 0.1 * (target.times / 40).tanh()
+    steady = target._replace(log_size=0 * level, modes=modes / size[..., None], frequency=frequency)
+    merger = Mock(anchor=merger.anchor, at=lambda _: (rotor, -size.log(), modes))
+    late = errors(merger, steady._replace(rotor=compose(rotor, about_z(8 * frequency))))
+    assert (late.whole - late.along).min() > 0.3
+    assert late.shifted.max() < 1e-5
+    turned = errors(merger, steady._replace(rotor=compose(rotor, about_z(0.1 + 0 * level))))
+    np.testing.assert_allclose(turned.shifted, turned.whole - turned.along, rtol=0.1, atol=1e-4)
 
 
 def test_the_estimate_learns_a_quantile_and_a_spoilt_row_teaches_nothing_else():

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gwkernels.tasks import extraction
 from gwkernels.tasks.base import Share
 from gwkernels.tasks.draws import Draws
-from gwkernels.tasks.modes.baseline import after_peak
 from gwkernels.tasks.modes.lags import as_tensors
 from gwkernels.tasks.modes.merger import TOP
 from gwkernels.tasks.rows import BinaryRows
@@ -33,16 +33,13 @@ _SIZES = {
     "stray": ((3e-5, 3e-3), (2e-4, 1e-2), (1e-2, 0.2)),
     "drift": (None, (2e-4, 2e-2), None),
     "noise": ((1e-6, 1e-4), (1e-5, 3e-3), (3e-3, 1e-1)),
-    "inverse radius": (None, (1 / 600, 1 / 50), None),
+    "inverse radius": (None, extraction.INVERSE_RADII, None),
     "stretch": (None, (1e-3, 1.5e-2), (0.1, 0.7)),
 }
 _FAULTS = (*(name for name, spans in _SIZES.items() if spans[2]), "no tilt", "symmetry")
 _RADIAL_FREQUENCY = (0.46, 0.64)
-_DRIFT_FREQUENCY = 0.035
 # The shares of rough rows that have no asymmetry, and that were extracted at a finite radius.
 _ROUGH_SYMMETRIC, _ROUGH_NEAR = 0.2, 0.7
-# At a radius r a mode lags by (l - 1) (l + 2) / (2 m Omega r). This is the part beyond the orbit's.
-_NEAR_LAGS = np.clip([m and ((n - 1) * (n + 2) / m - m) / 2 for n, m in _LABELS], -1.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -102,12 +99,10 @@ class Examples:
         self._radial = draws.uniform(_RADIAL_FREQUENCY, count, 1)
         self._anomaly = draws.angle(count, 1)
         near = size["inverse radius"] * draws.chance(_ROUGH_NEAR, count, 1)
-        # A gauge, or a correction for the radius, may leave any part of either effect.
-        self._near = near * (0.6 + 0.5 * draws.normal(count, 1))
-        self._dimming = 0.3 * near.square() * draws.normal(count, 1)
+        self._near, self._dimming = extraction.lag_and_dimming(near, draws)
         self._noise = size["noise"][..., None]
         self._drift = size["drift"][..., None] * draws.complex_normal(count, 2, 21)
-        self._drift_rates = _DRIFT_FREQUENCY * draws.uniform((-1, 1), count, 1, 2) ** 3
+        self._drift_rates = extraction.DRIFT_FREQUENCY * draws.uniform((-1, 1), count, 1, 2) ** 3
         self.stretch = (size["stretch"] * (2.0 * draws.chance(0.5, count, 1) - 1)).exp()
         """(B, 1): the factor by which a row's total mass is wrong."""
         self._kept_fixed = (~no_tilt | (fixed.orders.abs() >= 2))[:, None].float()
@@ -143,7 +138,7 @@ class Examples:
         # The radial motion slows as the orbit tightens, and stops at the merger.
         anomaly = self._radial * (phase - self._last_phase).clamp(max=0) * left**0.13
         eccentricity, anomaly = self._eccentricity * left**0.4, anomaly + self._anomaly
-        period = 3.7 + 23 * (after_peak(-early) / 300) ** 0.42  # roughly, of a radian
+        period = extraction.radian_time(early)
         near = self._near * period
         phase = phase + slip + 2.3 * eccentricity * anomaly.sin() - near / 2
         gain = (swell + 1.4 * eccentricity * anomaly.cos() + self._dimming * period**2).exp()
@@ -191,7 +186,7 @@ def _constants(device: torch.device) -> _Constants:
         np.array(faults),
         np.array([1, 0j]),
         np.array([0.7, 1.4, 2.8]),
-        1j * _NEAR_LAGS,
+        1j * extraction.mode_lags(_LABELS),
         ells,
         orders,
         main,

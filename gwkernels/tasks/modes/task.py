@@ -104,7 +104,7 @@ class ModesTask:
         def robust(squared: Tensor, floor: float = _MISMATCH_FLOOR) -> Tensor:
             return (squared + floor) ** (options.power / 2)
 
-        whole, along, ringdown, guide = errors(merger, target)
+        whole, along, ringdown, guide, shifted = errors(merger, target)
         reached = (left <= FARTHEST) * target.taught
         waveform = robust(whole - options.slack * along + _RINGDOWN_SHARE * ringdown)
         waveform = (waveform + _WEIGHTS["guide"] * guide) / (1 + (left / 800).square()).sqrt()
@@ -117,8 +117,11 @@ class ModesTask:
         distance = robust((merger.log_amplitude - target.log_amplitude).square(), 1e-4)
         scalars = options.time * (robust(late.square()) + 2 * late.abs()) * target.given.isnan()
         scalars = scalars + _WEIGHTS["remnant"] * remnant + _WEIGHTS["distance"] * distance
+        # A spoilt row is allowed no large shift, so that an estimate of 1 means a spoilt input.
+        error = (whole - along).detach()
+        error = torch.where(target.taught > 0, error.minimum(shifted), error)
+        error = torch.where(left <= FARTHEST, error.clamp(1e-8, 1), 1)
         # The pinball loss, which a quantile minimises.
-        error = torch.where(left <= FARTHEST, (whole - along).detach().clamp(1e-8, 1), 1)
         excess = error.log() - merger.log_mismatch
         judged = excess * (options.coverage - 1.0 * (excess < 0))
         judged = judged * target.judged
