@@ -31,7 +31,10 @@ def test_the_preset_has_the_tasks_sizes():
 
 def test_a_target_is_the_strain_after_the_cut_in_the_anchors_units():
     task = recipe("data={inclinations=[50,130],edge_on=0}").make_task(CPU)
-    _, anchor, target, labels = unpack(task.held_out(*drawn(BINARIES[:8])))
+    both = task.held_out(*drawn(BINARIES[:8]))
+    _, anchor, target, labels = unpack(both[: len(both) // 2])
+    assert target.given.isnan().all()
+    assert (unpack(both[len(both) // 2 :])[2].given == 102).all()
     assert 0 < anchor.mirrored.sum() < 8
     assert labels.taught.all()
     assert (target.times > -target.time_to_peak[:, None]).all()
@@ -42,6 +45,14 @@ def test_a_target_is_the_strain_after_the_cut_in_the_anchors_units():
         np.testing.assert_allclose(
             values[row].conj().resolve_conj() if mirrored else values[row], expected, atol=2e-5
         )
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_share_of_the_rows_ends_where_the_grid_does_and_most_are_told_so(share):
+    task = recipe(f"task.on_grid={share}").make_task(CPU)
+    target = unpack(task.batch(*drawn(BINARIES[np.arange(512) % 32])))[2]
+    told = (target.given - 101.5).abs() <= 2.5
+    assert told.float().mean() == pytest.approx(0.9 * share, abs=0.12)
 
 
 def test_rows_that_are_not_taught_reach_only_the_heads():
@@ -64,7 +75,7 @@ def test_a_short_run_learns(tmp_path):
     run = Trainer(recipe(*changes), [EXAMPLES], [EXAMPLES], tmp_path, World(CPU))
     unseen = run.task.batch(*drawn(BINARIES[np.arange(128) % 32], 1))
     before = run.task.loss(run.state.model, unseen).item()
-    assert list(run.run().validation)[::3] == ["mismatch_mean", "peak_error_mean"]
+    assert list(run.run().validation)[:6:3] == ["mismatch_mean", "peak_error_mean"]
     assert run.task.loss(run.state.model, unseen) < 0.95 * before
 
 

@@ -115,6 +115,19 @@ def test_a_distortion_has_its_share_and_its_size(change, usual):
     assert usual[0] < mismatch(clean[hit], changed[hit]).median() < usual[1]
 
 
+@pytest.mark.parametrize("kind", ["aligned", "seobnrv5phm"])
+def test_a_share_of_the_rows_is_like_a_run_at_a_finite_radius(kind):
+    binaries = KINDS[kind][np.arange(64) % 4]
+    clean, changed = sight(TILTED, binaries), sight(TILTED, binaries, extract=0.25)
+    hit = (changed.phase != clean.phase).any(1)
+    assert hit.nonzero()[:, 0].tolist() == list(range(24, 40))
+    torch.testing.assert_close(changed.envelopes[~hit], clean.envelopes[~hit])
+    # The clock's error alone is 0.1% of the 50 radians or so before the peak.
+    assert 0.1 < (changed.phase - clean.phase)[hit].abs().amax(1).median() < 3
+    drift = (changed.envelopes - clean.envelopes)[hit, 5].abs() / clean.envelopes[hit, 7].abs()
+    assert 5e-3 < drift[:, :100].median() < 0.1
+
+
 @pytest.mark.parametrize("kind", ["aligned", "seobnrv5ehm"])
 def test_edge_on_rows_stay_linear_under_every_augmentation(kind):
     binaries = KINDS[kind][np.arange(16) % 4]
@@ -141,3 +154,4 @@ def test_the_first_harmonic_slips_in_a_third_of_the_rough_rows():
 
     assert slipping(distort=1) == 0
     assert slipping(roughen=1) == pytest.approx(0.33, abs=0.12)
+    assert slipping(detune=0.7) == pytest.approx(0.66, abs=0.12)

@@ -38,7 +38,13 @@ CASES = {
     "echo": ("compact-4", None, *PATCHED, "augment.one_polarisation=0.3", "data.echo=2"),
     "token-subset": ("higher-modes", None, SHORT, "local_start=false", "task.tokens=16"),
     "adam": ("paper-2022", "strain", SHORT, "task.tokens=16", "data.modes=[]"),
-    "bridge": ("bridge", None, "task.spoil=0.5", "data.echo=2"),
+    "bridge": (
+        "bridge",
+        None,
+        "task={spoil=0.5,on_grid=0.5}",
+        "augment.extract=0.5",
+        "data.echo=2",
+    ),
     "modes": ("modes", FOLDER / "seobnrv5ehm.h5", "task={spoil=0.2,roughen=0.3}"),
 }
 

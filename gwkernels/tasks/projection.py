@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from gwkernels.tasks import distortions
 from gwkernels.tasks.base import NonNegative, Share
 from gwkernels.tasks.draws import Draws
 from gwkernels.tasks.rows import BinaryRows
@@ -15,15 +16,12 @@ from gwkernels.waveforms.modes import Label
 from gwkernels.waveforms.rotations import compose, inverse, phasor
 from gwkernels.waveforms.shards import Header
 
-# What `distort` and `roughen` do to a row, each times a strength that is log-uniform in its span.
-_DISTORTED, _ROUGH = (0.1, 1.0), (1.0, 6.0)
+# The spans in which a row's strength is log-uniform, for `distort`, `roughen` and `extract`.
+_DISTORTED, _ROUGH, _EXTRACTED = (0.1, 1.0), (1.0, 6.0), (0.3, 4.0)
 _MODE_ERROR = 0.1  # relative, on each mode but the (2,2), and at most for a strength of 2
-_STRAY_MODES = 4e-3  # relative to the (2,2) mode, at each m
-_ECCENTRICITY = 1.5e-3
-_RADIAL_FREQUENCY = (0.6, 0.9)  # over the orbital one
-_WANDER = (1.5e-3, 4e-3)  # of the phase and the log amplitude, at each of three paces
-# Of the m = 1 modes' frequency, in so many of the rough rows. Frequency-domain models have it.
-_DETUNING, _DETUNED_SHARE = 0.06, 0.35
+_ECCENTRICITY = 1.5e-3  # for a strength of 1
+_LEFT_ECCENTRICITY = (1e-3, 2.5e-2)  # of `extract`
+_LONE_DETUNING = 0.25  # of `detune`
 _TOP = 5
 
 
@@ -44,6 +42,8 @@ class Augment:
     drop_modes: Share = 0.0
     distort: Share = 0.0
     roughen: Share = 0.0
+    detune: Share = 0.0
+    extract: Share = 0.0
     one_polarisation: Share = 0.0
     shift: Share = 0.0
     shift_size: NonNegative = 1.5
@@ -67,14 +67,27 @@ class Projector:
             draws.log_uniform(_ROUGH, count, 1),
             draws.log_uniform(_DISTORTED, count, 1) * draws.chance(augment.distort, count, 1),
         )
+        rough, eccentricity = strength > _ROUGH[0], _ECCENTRICITY * strength
+        if near := round(augment.extract * count):
+            # The first rows may be one polarisation, and a task may spoil the last.
+            rows = slice(first := (count - near) // 2, first + near)
+            strength[rows], rough[rows] = draws.log_uniform(_EXTRACTED, near, 1), False
+            eccentricity[rows] = draws.log_uniform(_LEFT_ECCENTRICITY, near, 1)
+            binaries = distortions.extract(binaries, rows, draws)
         view = self._rotors(count, draws)[:, None]
         if binaries.tilt is not None:
             view = compose(inverse(binaries.tilt.mT), view)
         modes = self._modes(binaries.amplitudes, binaries.labels, strength, draws)
         envelopes = envelopes_of(modes, view, max(_TOP, *(m for _, m in modes)))
         nodes, phase = binaries.nodes, binaries.phase
-        if augment.distort or augment.roughen:
-            phase = _distort(nodes.float(), phase, envelopes, strength, draws)
+        if augment.distort or augment.roughen or near:
+            flaws = strength, rough, eccentricity
+            phase = distortions.distort(nodes.float(), phase, envelopes, *flaws, draws)
+        if augment.detune:
+            detuning = _LONE_DETUNING * draws.chance(augment.detune, count, 1)
+            distortions.detune(binaries.phase, envelopes, detuning, draws)
+        if near:
+            distortions.drift(nodes.float(), envelopes[rows], draws)
         if alone := round(augment.one_polarisation * count):
             turned = envelopes[:alone] * phasor(draws.angle(alone, 1, 1))
             envelopes[:alone] = (turned + turned.flip(1).conj()) / 2
@@ -113,29 +126,3 @@ class Projector:
                 mirror = mode.conj_physical()
                 modes[ell, -m] = mirror.neg_() if ell % 2 else mirror
         return modes
-
-
-def _distort(
-    nodes: Tensor, phase: Tensor, envelopes: Tensor, strength: Tensor, draws: Draws
-) -> Tensor:
-    """Give `envelopes` what sets a simulation apart from a model, and return the new phase."""
-    count, top = len(phase), envelopes.shape[1] // 2
-    # A stray mode is as polarised as the (2,2), so that edge-on rows stay linear.
-    stray = (_STRAY_MODES * strength * draws.complex_normal(count, top + 1))[..., None]
-    direct, mirror = envelopes[:, top + 2, None].clone(), envelopes[:, top - 2, None].clone()
-    envelopes[:, top:].addcmul_(stray, direct)
-    envelopes[:, : top + 1].addcmul_(stray.flip(1).conj(), mirror)
-
-    detuned = draws.chance(_DETUNED_SHARE, count, 1) & (strength > _ROUGH[0])
-    slipping = phasor(_DETUNING * strength * detuned * draws.normal(count, 1) * phase)
-    envelopes[:, top + 1] *= slipping
-    envelopes[:, top - 1] *= slipping.conj()
-
-    log_left = (30 - nodes.clamp(max=0)).log()
-    turns = torch.stack([0.7 * log_left, 1.4 * log_left, 2.8 * log_left])
-    waves = torch.cat([turns.cos(), turns.sin()])
-    slip, swell = (size * strength * draws.normal(count, len(waves)) @ waves for size in _WANDER)
-    anomaly = draws.uniform(_RADIAL_FREQUENCY, count, 1) * phase + draws.angle(count, 1)
-    eccentricity = _ECCENTRICITY * strength
-    envelopes *= (1 + swell + 1.5 * eccentricity * anomaly.cos()).to(envelopes.dtype)[:, None]
-    return phase + slip + 2 * eccentricity * anomaly.sin()

@@ -23,21 +23,28 @@ from gwkernels.tasks.modes.task import OPEN_ENDED
 from gwkernels.tasks.projection import Augment, Projector
 from gwkernels.tasks.rows import BinaryRows
 from gwkernels.tasks.sight import Sight
+from gwkernels.waveforms import grid
 from gwkernels.waveforms.shards import Header
 
 _LAST_SCORED = 94.0
-_TARGETS, _HELD_OUT_TARGETS = 32, 96
+_TARGETS, _HELD_OUT = 32, 96
 _GROUP = 8
 """Rows that share their times."""
 # The shares of the cuts that are far, and near the peak. The others are usual.
 _FAR, _NEAR = 0.14, 0.04
-_GIVEN_SHARE, _SHORT_SHARE, _DRIFT_SHARE = 0.12, 0.2, 0.15
+_GIVEN_ON_GRID = 0.9
+_ABOUT_GRID = (99.0, 104.0)
+"""Times to the peak: the grid's, and those of a whole waveform that is cut by default."""
+_GIVEN_SHARE, _DRIFT_SHARE = 0.12, 0.15
 # Over the strain's rms: a memory's or an integration's drift over the window, and white noise.
 _DRIFT, _NOISE = (3e-3, 0.15), (3e-5, 3e-3)
 _MISMATCH_FLOOR = 1e-6
 _RINGDOWN_SHARE, _SIZE_SHARE = 2e-3, 0.1
 _GUIDE, _SMALL_DRIFT = 0.1, 0.5
 _NUDGE = 0.5
+# A sound row's mismatch when its phase is lost, since a shift in time still aligns the loudest
+# cycles. So an estimate of 1 means a spoilt input.
+_LOST = 0.45
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class BridgeOptions(Judging):
     slack: Share = 0.7
     place: Share = 0.7
     time: NonNegative = 0.15
+    shorten: Share = 0.2
+    on_grid: Share = 0.0
 
 
 class Target(NamedTuple):
@@ -65,6 +74,29 @@ class Target(NamedTuple):
     slopes: Tensor
     phase: Tensor
     log_size: Tensor
+
+
+class Errors(NamedTuple):
+    """(B,) each, with the two peaks aligned."""
+
+    whole: Tensor
+    """The mismatch."""
+    along: Tensor
+    """The part of it that a shift in time would remove, to first order."""
+    rest: Tensor
+    """The errors of the size and of the faint ringdown."""
+    guide: Tensor
+    """The phase's drift, which still pulls on errors of many radians."""
+
+
+class _Cuts(NamedTuple):
+    """(groups, 1) each."""
+
+    left: Tensor
+    """The time to the peak."""
+    window: Tensor
+    told: Tensor
+    """The share of the group that is given its peak."""
 
 
 class BridgeTask:
@@ -90,16 +122,25 @@ class BridgeTask:
         # A long dataset is there to show what is too far away.
         far = kind > (1 - _FAR) * (longest < 4 * FARTHEST)
         left = torch.where(far, draws.log_uniform((OPEN_ENDED[1], longest), groups, 1), left)
+        on_grid = draws.chance(self._options.on_grid * (longest < 4 * FARTHEST), groups, 1)
+        left = torch.where(on_grid, draws.uniform(_ABOUT_GRID, groups, 1), left)
+        told = torch.where(on_grid, _GIVEN_ON_GRID, _GIVEN_SHARE)
         window = draws.uniform((1.3 * SHORTEST - 0.3 * LONGEST, LONGEST), groups, 1).clamp(SHORTEST)
-        window = torch.where(draws.chance(_SHORT_SHARE, groups, 1), window, LONGEST)
-        sight = self._projector(rows, draws)
-        return self._examples(sight, rows.source, left, window, self._options, _TARGETS, draws)
+        window = torch.where(draws.chance(self._options.shorten, groups, 1), window, LONGEST)
+        cuts, sight = _Cuts(left, window, told), self._projector(rows, draws)
+        return self._examples(sight, rows.source, cuts, self._options, _TARGETS, draws)
 
     def held_out(self, rows: Rows, draws: Draws) -> Batch:
+        """Each row twice: open-ended, and cut where the grid's input ends with its peak given."""
         assert isinstance(rows, BinaryRows)
         sight = replace(self._projector, augment=Augment())(rows, draws)
         left = draws.uniform(OPEN_ENDED, len(rows), 1)
-        return self._examples(sight, "", left, 0 * left + LONGEST, None, _HELD_OUT_TARGETS, draws)
+        zero = torch.zeros_like(left)
+        first, second = (
+            self._examples(sight, "", _Cuts(cut, zero + LONGEST, told), None, _HELD_OUT, draws)
+            for cut, told in ((left, zero), (zero - grid.INPUT_END, zero + 1))
+        )
+        return *first, *second
 
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         features, anchor, target, labels = unpack(batch)
@@ -117,31 +158,36 @@ class BridgeTask:
             late = (merger.estimated_time_to_peak + 40).log() - (left + 40).log()
             late = late * (left + 40) / (40 * (1 + (left / 500).square()))
             timing = options.time * (robust(late.square()) + late.abs()) * target.given.isnan()
-            error = torch.where(left <= FARTHEST, whole - along, 1)
+            error = torch.where(labels.fault > 0, whole - along, (whole - along).clamp(max=_LOST))
+            error = torch.where(left <= FARTHEST, error, 1)
             # A forecast that is placed at a peak which it was not told is better than in use.
             error = torch.where(target.placed.isfinite() & target.given.isnan(), torch.nan, error)
             judged = heads_loss(merger.heads, error, labels, options.coverage)
             return ((waveform + timing) * labels.taught + options.judge * judged).mean()
 
     def validate(self, engine: Engine, held_out: Batch) -> dict[str, Tensor]:
-        """Open-ended. Mismatches here are shifted in time to first order."""
-        features, anchor, target, _ = unpack(held_out)
-        merger = Merger(engine.encode(features), anchor, target.given)
-        whole, along, *_ = errors(merger, target)
-        late = merger.time_to_peak - target.time_to_peak
-        return {"mismatch": whole - along, "peak_error": late.abs()}
+        """Mismatches here are shifted in time to first order."""
+        found, half = {}, len(held_out) // 2
+        for name, batch in (("mismatch", held_out[:half]), ("given_mismatch", held_out[half:])):
+            features, anchor, target, _ = unpack(batch)
+            merger = Merger(engine.encode(features), anchor, target.given)
+            whole, along, *_ = errors(merger, target)
+            found[name] = whole - along
+            if name == "mismatch":
+                found["peak_error"] = (merger.time_to_peak - target.time_to_peak).abs()
+        return found
 
     def _examples(
         self,
         sight: Sight,
         source: str,
-        left: Tensor,
-        window: Tensor,
+        cuts: _Cuts,
         options: BridgeOptions | None,
         count: int,
         draws: Draws,
     ) -> Batch:
-        """Cut each group (groups, 1) `left` before its peak. With no options, rows stay clean."""
+        """With no options, rows stay clean."""
+        left, window, told = cuts
         # One sample at random from each of several spans, which are shortest about the peak.
         first, last = (-left.clamp(max=FARTHEST) / 40).asinh(), np.arcsinh(_LAST_SCORED / 40)
         share = torch.arange(count, device=self._device) + draws.uniform((0, 1), len(left), count)
@@ -155,7 +201,7 @@ class BridgeTask:
             strain, sight, times[group], SAMPLES, Fault.WRONG_MASS, source, draws
         )
         seen = strain[:, :SAMPLES]
-        given = placed = torch.zeros_like(left, dtype=torch.bool)
+        given = placed = (draws.uniform((0, 1), rows) < told[group, 0]) & (left < FARTHEST)
         if options:
             sizes = seen[:, -1:].abs() + seen[:, -8:-7].abs()
             drift = draws.log_uniform(_DRIFT, rows, 1) * draws.chance(_DRIFT_SHARE, rows, 1)
@@ -164,7 +210,6 @@ class BridgeTask:
             memory = (1 - window * self._lags / (left[:, None] + 40)) ** -0.25 - 1
             drift = drift * draws.complex_normal(rows, 1) * (3 * memory)
             seen = seen + sizes * (drift + noise * draws.complex_normal(rows, SAMPLES))
-            given = draws.chance(_GIVEN_SHARE, rows) & (left < FARTHEST)
             placed = draws.chance(options.place, rows)
         told = torch.where(given, left, torch.nan)
         _, anchor, features = self._ops.describe(seen, window, told[:, None])
@@ -185,12 +230,7 @@ class BridgeTask:
         return features, *anchor, *target, *labels
 
 
-def errors(merger: Merger, target: Target) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """(B,) each, with the two peaks aligned.
-
-    They are the mismatch; the part of it that a shift in time would remove; the errors of the size
-    and of the faint ringdown; and the phase's drift, which still pulls on errors of many radians.
-    """
+def errors(merger: Merger, target: Target) -> Errors:
     values, phase, size = merger.at(target.times)
     weights, error = target.weights, values - target.values
     squared, power = _power(error), (2 * target.log_size).exp()
@@ -201,7 +241,7 @@ def errors(merger: Merger, target: Target) -> tuple[Tensor, Tensor, Tensor, Tens
     relative = (squared / (power + 1e-7)).clamp(max=4) + shrunk
     rest = _SIZE_SHARE * (shrunk * power * weights).sum(1) + _RINGDOWN_SHARE * relative.mean(1)
     guide = (((phase - target.phase).abs() - _SMALL_DRIFT).relu() * power * weights).sum(1)
-    return (squared * weights).sum(1) / 2, along / 2, rest / 2, guide
+    return Errors((squared * weights).sum(1) / 2, along / 2, rest / 2, guide)
 
 
 def _slow(sight: Sight) -> Sight:
