@@ -2,6 +2,7 @@
 
 Binaries are seen from seeded random directions, every eighth edge-on. The native float32 engine
 finds the worst rows, and the float64 reference scores them. The exit status is 1 beyond 5e-6.
+With `--refusals`, it instead makes the plain call on those rows, which must refuse none.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import torch
 
 from gwkernels import Forecaster
 from gwkernels.engines.rule import ALLOWED, RULE
+from gwkernels.model.presets import PRESETS
 from gwkernels.waveforms.examples import EXAMPLES
 from gwkernels.waveforms.modes import project, random_orientations
 from gwkernels.waveforms.overlap import mismatch
@@ -36,6 +38,21 @@ def blocks(dataset, config, count, rng):
         yield strain[: count - first]
 
 
+def refusals(args):
+    forecaster, rng = Forecaster.load(args.model, args.device), np.random.default_rng(args.seed)
+    rows = refused = 0
+    for dataset in args.data:
+        for block in blocks(dataset, PRESETS["compact"], -(-args.rows // len(args.data)), rng):
+            rows += len(block)
+            try:
+                forecaster(block)
+            except ValueError as error:
+                refused += 1
+                print(error)
+    print(f"{rows:,} rows: {refused} calls were refused")
+    return int(refused > 0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a preset or a checkpoint")
@@ -43,7 +60,10 @@ def main():
     parser.add_argument("--rows", type=int, default=100_000, help="shared among the datasets")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--refusals", action="store_true")
     args = parser.parse_args()
+    if args.refusals:
+        return refusals(args)
     mixed, single, exact = (
         Forecaster.load(args.model, args.device, *how)
         for how in (("native", "mixed"), ("native", "float32"), ("reference", "float64"))

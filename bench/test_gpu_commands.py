@@ -13,9 +13,11 @@ import gpu_rig as rig
 import h5py
 import numpy as np
 import pytest
+import torch
 import workloads
 
 from gwkernels import Forecaster
+from gwkernels.arrays import on_host
 from gwkernels.commands.cli import execute
 from gwkernels.engines.rule import RULE
 from gwkernels.waveforms import grid
@@ -93,9 +95,9 @@ def test_a_command(command, files, tmp_path_factory, line, figure):
     assert np.sqrt(on(rig.DEVICE)) == pytest.approx(np.sqrt(on("cpu")), abs=2 * RULE**0.5)
 
 
-def time_large_batch(measure, prepare, name):
+def time_large_batch(measure, prepare, name, batches=BATCHES):
     """`prepare(rows)` returns the work. The batch is the largest whose call is short."""
-    for rows, larger in zip(BATCHES, [*BATCHES[1:], np.inf], strict=True):
+    for rows, larger in zip(batches, [*batches[1:], np.inf], strict=True):
         work = rig.finished(prepare(rows))
         if min(timeit.repeat(work, number=1, repeat=2)) * larger / rows > SECONDS_A_CALL:
             break
@@ -114,25 +116,30 @@ def test_batches_from_a_file(measure, command, monkeypatch, tmp_path):
     time_large_batch(measure, prepare, "the command forecast, from a batch file to a file")
 
 
-@pytest.mark.parametrize("model", ["compact", "modes"])
-def test_batches_completed(measure, model):
-    """With no peak time, from NumPy's arrays."""
+@pytest.mark.parametrize("where", ["on the card", "from and to the host"])
+@pytest.mark.parametrize(("model", "batches"), [("compact", BATCHES), ("modes", BATCHES[:-1])])
+def test_batches_completed(measure, model, batches, where):
+    """With no peak time, in single precision."""
     forecaster, binaries = Forecaster.load(model, rig.DEVICE), read_shard(EXAMPLES)
     modes = binaries.modes(TIMES)
     strain = example_waveforms(len(binaries))[:, np.searchsorted(grid.TIMES, TIMES)]
 
     def rows_of(count):
-        chosen = np.arange(count) % len(binaries)
-        return {k: x[chosen] for k, x in modes.items()} if model == "modes" else strain[chosen]
+        def repeated(x):
+            x = x.astype(np.complex64)
+            x = torch.from_numpy(x).to(rig.DEVICE) if where == "on the card" else x
+            return x[np.arange(count) % len(binaries)]
+
+        return {k: repeated(x) for k, x in modes.items()} if model == "modes" else repeated(strain)
 
     def merger(run):
         result = run.complete(TIMES, rows_of(FEW), strict=False)
-        series = result.modes[2, 2] if model == "modes" else result.strain
-        return series[:, (result.times > TIMES[-1]) & (result.times < 50)]
+        series, times = result.modes[2, 2] if model == "modes" else result.strain, result.times
+        return on_host(series[:, (times > TIMES[-1]) & (times < 50)])
 
     assert mismatch(merger(Forecaster.load(model, "cpu")), merger(forecaster)).max() <= 4 * RULE
 
     def prepare(rows):
         return partial(forecaster.complete, TIMES, rows_of(rows), strict=False)
 
-    time_large_batch(measure, prepare, f"complete with {model}")
+    time_large_batch(measure, prepare, f"complete with {model}, {where}", batches)

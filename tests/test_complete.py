@@ -308,3 +308,13 @@ def bad_arguments():
 def test_bad_arguments_are_named(forecaster, cause, case):
     with pytest.raises(ValueError, match=cause):
         forecaster.complete(*case[:2], **case[2])
+
+
+@pytest.mark.parametrize("wrong", [-20, -5, 3, 10])
+@pytest.mark.parametrize("cut", [-300, -70])
+def test_the_estimate_allows_for_a_wrong_peak_time(forecaster, cut, wrong):
+    times = np.arange(-1800.0, 120, 2)
+    result = forecaster.complete(times, many(times), peak_time=wrong, cut=cut, strict=False)
+    assert np.median(result.mismatch) > 3e-3
+    assert result.in_domain.all()
+    assert np.mean(result.mismatch < result.estimated_mismatch) >= 0.8

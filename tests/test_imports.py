@@ -27,7 +27,7 @@ LAYERS = [
     {"ops"},
     {"waveforms"},
     {"devices"},
-    {"constants", "files", "native"},
+    {"arrays", "constants", "files", "native"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -142,9 +142,9 @@ def test_a_batch_is_its_rows_and_a_bad_row_is_marked(model):
 
 def test_rows_whose_forecast_is_not_held_come_out_the_same(model, monkeypatch):
     times, modes = inspiral(row=ALL)
-    monkeypatch.setattr(completer, "_ROWS", 2)
+    monkeypatch.setitem(completer._ROWS, np, 2)
     held = model.complete(times, modes, peak_time=[0, 1, 2, 3])
-    monkeypatch.setattr(completer, "_HELD_ROWS", 2)
+    monkeypatch.setattr(completer, "_HELD", 1)
     again = model.complete(times, modes, peak_time=[0, 1, 2, 3])
     np.testing.assert_equal(again.modes, held.modes)
 

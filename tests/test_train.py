@@ -311,7 +311,7 @@ def test_shipped_weights_come_from_the_shipped_recipes(preset):
         assert recipes.Recipe.model_validate(stage["recipe"]) in shipped
         assert stage["step"] == stage["recipe"]["steps"]
         if isinstance(stage["data"], list):
-            taught = {x["source"] for x in stage["data"]} - {"seobnrv5hm"}
+            taught = {x["source"] for x in stage["data"]} - {"seobnrv5hm", "nrsur7dq2-ehm"}
             taught -= set(stage["recipe"]["task"]["judged_sources"])
             others = {"imrphenomthm", "imrphenomtphm"} if preset == "bridge" else set()
             assert taught == {"seobnrv5phm", "seobnrv5ehm", "nrsur7dq2", *others}

@@ -15,6 +15,7 @@ from gwkernels.commands.ranks import Ranks
 from gwkernels.forecasting.batches import Chunk, Refusal, forecast_chunks, no_forecasts
 from gwkernels.forecasting.forecaster import Forecaster
 from gwkernels.forecasting.inputs import describe
+from gwkernels.waveforms import grid
 from gwkernels.waveforms.readers import Batch
 
 
@@ -81,10 +82,11 @@ def _plot(
     row = int(done.argmax())
     (chunk,) = forecast_chunks(forecaster, batch, range(row, row + 1), force=True)
     inspiral, truth = batch.split(batch.read(chunk.rows))
-    read = inspiral[0, -forecaster.config.input_length :]
+    times = forecaster.config.times if forecaster.config.task == "strain" else grid.TIMES
+    read = inspiral[0, chunk.forecast.shape[1] - len(times) :]
     scored = truth is not None and np.isfinite(chunk.mismatch[0])
     curves = Curves.on_grid(
-        forecaster.config.times,
+        times,
         read,
         chunk.forecast[0],
         truth[0] if truth is not None and scored else None,

@@ -41,5 +41,8 @@ class Routed(Wrapped):
     def encode(self, samples: Tensor) -> Tensor:
         return self._for(samples).encode(samples)
 
+    def for_host_rows(self, count: int) -> Engine:
+        return self._cpu if count <= self._rows else self._engine
+
     def _for(self, rows: Tensor) -> Engine:
-        return self._cpu if rows.is_cpu and len(rows) <= self._rows else self._engine
+        return self.for_host_rows(len(rows)) if rows.is_cpu else self._engine

@@ -7,9 +7,11 @@ sample shows that the file as a whole is off.
 import numpy as np
 import torch
 
+from gwkernels.arrays import Array
 from gwkernels.engines.base import Engine
 from gwkernels.forecasting.completion.inspiral import READ, Inspiral
-from gwkernels.forecasting.completion.samples import Array, Samples
+from gwkernels.forecasting.completion.placing import place
+from gwkernels.forecasting.completion.samples import Samples
 from gwkernels.waveforms import grid
 
 ALLOWED = 5.0
@@ -35,5 +37,6 @@ def mark_misaligned(bridge: Engine, inspiral: Array, reason: Array, estimate: Ar
 
 @torch.inference_mode()
 def _lateness(bridge: Engine, rows: Array) -> Array:
-    samples = Samples.of(grid.STEP * np.arange(rows.shape[1]), rows + 0j, READ)
+    bridge, bring, _ = place(bridge, [rows], 0)
+    samples = Samples.of(grid.STEP * np.arange(rows.shape[1]), bring(rows + 0j), READ)
     return Inspiral.ending(bridge, samples, np.zeros(len(rows)), None).peak + grid.INPUT_END

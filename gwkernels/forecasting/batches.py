@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gwkernels.forecasting.alignment import mark_misaligned
+from gwkernels.forecasting.completion.cutting import SILENT
 from gwkernels.forecasting.inputs import ENDS_IN_ZEROS, NOT_FINITE, require_standard_grid
 from gwkernels.forecasting.judgement import flag_blunders
 from gwkernels.forecasting.on_grid import GridForecaster
@@ -69,7 +70,7 @@ def forecast_chunks(
         if (outside := reason != "").any():
             refusal[outside] = Refusal.OUT_OF_DOMAIN
             refusal[reason == NOT_FINITE] = Refusal.NOT_FINITE
-            refusal[reason == ENDS_IN_ZEROS] = Refusal.SILENT
+            refusal[(reason == ENDS_IN_ZEROS) | (reason == SILENT)] = Refusal.SILENT
             estimate[outside & (refusal != Refusal.OUT_OF_DOMAIN)] = np.nan
             if not force:
                 forecast[outside], scores[outside] = np.nan, np.nan

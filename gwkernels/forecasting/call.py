@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gwkernels.arrays import Array, dense, is_complex
 from gwkernels.forecasting.completion.completer import Completion
-from gwkernels.forecasting.inputs import as_clock, as_numpy, bad_input
+from gwkernels.forecasting.inputs import as_clock, as_samples, bad_input
 from gwkernels.waveforms.clock import Clock
 from gwkernels.waveforms.libraries import TimeSeries
 
@@ -90,7 +91,7 @@ class Call:
                 lambda x, part: x.like(part.copy(), clock), self._pair, (strain.real, -strain.imag)
             )
             return PairCompletion(**vars(self._with_times(result)), plus=plus, cross=cross)
-        strain = result.strain if np.iscomplexobj(self.strain) else result.strain.real.copy()
+        strain = result.strain if is_complex(self.strain) else dense(result.strain.real)
         strain = self._like(self._given, result)(strain)
         return replace(self._with_times(result), strain=strain)
 
@@ -108,9 +109,9 @@ class Call:
             return self.output_times
         return replace(as_clock(self.times), times=result.times)
 
-    def _like(self, given: Any, result: Any) -> Callable[[NDArray[Any]], Any]:
+    def _like(self, given: Any, result: Any) -> Callable[[Array], Any]:
         if isinstance(given, torch.Tensor):
-            return lambda x: torch.from_numpy(x).to(given.device)
+            return lambda x: torch.as_tensor(x).to(given.device)
         if series := TimeSeries.of(given):
             clock = self._clock(result)
             return lambda x: series.like(x, clock)
@@ -153,7 +154,7 @@ def _plain(strain: Any) -> Any:
         return {label: _plain(x) for label, x in strain.items()}
     if series := TimeSeries.of(strain):
         return series.values()
-    return strain if strain is None else as_numpy(strain, "strain")
+    return strain if strain is None else as_samples(strain, "strain")
 
 
 def _combined(plus: TimeSeries, cross: TimeSeries) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gwkernels.forecasting.on_grid import GridForecaster
+from gwkernels.forecasting.on_grid import Forecast, GridForecaster, Plain
 from gwkernels.forecasting.tracing import untraced
 
 if TYPE_CHECKING:
@@ -12,6 +12,22 @@ if TYPE_CHECKING:
 
 class Forecaster(GridForecaster):
     """Forecasts the merger and ringdown. One instance may be called from several threads."""
+
+    @untraced
+    def predict(self, inspiral: Any, known: Any = None) -> Forecast:
+        """The plain call's forecast with a verdict on each row. It raises for no row."""
+        if self.config.task != "bridge":
+            return super().predict(inspiral, known)
+        from gwkernels.forecasting import bridged
+
+        return bridged.predict(self, inspiral, known)
+
+    def _plain(self, inspiral: Any, known: Any, strict: bool) -> Plain:
+        if self.config.task != "bridge":
+            return super()._plain(inspiral, known, strict)
+        from gwkernels.forecasting import bridged
+
+        return bridged.plain(self, inspiral, known, strict)
 
     @untraced
     def complete(
@@ -32,7 +48,7 @@ class Forecaster(GridForecaster):
         series, or h_plus and h_cross as two. Those and astropy quantities come back in kind.
         For the model `modes`, `strain` is a dict from (l, m) to such arrays, or `times` alone is
         a dict of series or an `sxs.WaveformModes`. Its input may end 2000 M before the peak, and
-        the others' 400 M.
+        the others' 1000 M.
         `peak_time`, on the same times, is estimated unless it is given. The input is cut `cut` M
         from the peak, or at -100 M if it holds its merger, and the forecast is scored on the rest.
         Input outside the domain raises ValueError, or with `strict=False` is marked in the result.

@@ -1,14 +1,12 @@
 """Turning what users pass into rows for an engine, and saying what is wrong with it.
 
-Data on the CPU is handled as NumPy arrays: that is quicker for one waveform, and leaves no torch
-threads spinning beside the engine's. Data on a GPU, or that needs a gradient, stays a tensor.
+Data on the CPU is handled as NumPy arrays. Data on a GPU, or that needs a gradient, stays a tensor.
 """
 
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gwkernels.arrays import Array, beside, is_complex, library, on_host
 from gwkernels.constants import FRAME_WINDOW
 from gwkernels.engines.gradients import needs_gradient
 from gwkernels.model.config import ModelConfig
@@ -33,17 +32,7 @@ ENDS_IN_ZEROS = f"all zeros in the last {FRAME_WINDOW} samples"
 OVERFLOWED = "the forecast overflowed, so the input is far from any inspiral"
 _DTYPES = (torch.complex64, torch.complex128, torch.float32, torch.float64)
 
-Array = Any
-"""A NumPy array, or a tensor that is on a GPU or needs a gradient."""
 Shape = tuple[int, ...]
-
-
-def library(array: Array) -> ModuleType:
-    return np if isinstance(array, np.ndarray) else torch
-
-
-def is_complex(array: Array) -> bool:
-    return array.dtype.kind == "c" if isinstance(array, np.ndarray) else array.is_complex()
 
 
 def unmasked(values: Any, name: str) -> NDArray[Any]:
@@ -53,8 +42,8 @@ def unmasked(values: Any, name: str) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def as_numpy(values: Any, name: str) -> NDArray[Any]:
-    """An argument of `complete`."""
+def as_samples(values: Any, name: str) -> Array:
+    """An argument of `complete`. Strain on a card stays there."""
     if (shape := np.shape(values)) and shape[-1] > MAX_SAMPLES:
         check_length(shape[-1])
     if needs_gradient(values):
@@ -63,11 +52,14 @@ def as_numpy(values: Any, name: str) -> NDArray[Any]:
             "grid, or detach it",
             stacklevel=2,
         )
-    return values.numpy(force=True) if isinstance(values, Tensor) else unmasked(values, name)
+    if not isinstance(values, Tensor):
+        return unmasked(values, name)
+    stays = not values.is_cpu and values.dtype in _DTYPES
+    return values.detach().resolve_conj().resolve_neg() if stays else on_host(values)
 
 
 def as_clock(times: Any) -> Clock:
-    return times if isinstance(times, Clock) else Clock.of(as_numpy(times, "times"))
+    return times if isinstance(times, Clock) else Clock.of(on_host(as_samples(times, "times")))
 
 
 @contextmanager
@@ -104,21 +96,16 @@ def as_tensor(rows: Array) -> Tensor:
         return torch.from_numpy(rows)
 
 
-def like(rows: Array, result: Tensor) -> Array:
-    """`result` in the library of `rows`."""
-    return result if isinstance(rows, Tensor) else result.numpy(force=True)
-
-
-def as_rows(strain: Array, config: ModelConfig) -> tuple[Array, Shape]:
-    """The samples that the model reads, as (B, n), and the shape of the batch."""
-    if config.channels == 2 and not is_complex(strain):
+def as_rows(strain: Array, channels: int, fewest: int, most: int) -> tuple[Array, Shape]:
+    """The samples that a model reads, as (B, n), and the shape of the batch."""
+    if channels == 2 and not is_complex(strain):
         raise ValueError(f"inspiral must be complex, h_plus - 1j * h_cross, got {strain.dtype}")
-    if strain.ndim == 0 or strain.shape[-1] < config.min_input_length:
+    if strain.ndim == 0 or strain.shape[-1] < fewest:
         raise ValueError(
             f"inspiral has too few samples: expected shape (..., n) with time last and "
-            f"n >= {config.min_input_length}, got {tuple(strain.shape)}"
+            f"n >= {fewest}, got {tuple(strain.shape)}"
         )
-    return _flatten(strain[..., -config.input_length :]), tuple(strain.shape[:-1])
+    return _flatten(strain[..., -most:]), tuple(strain.shape[:-1])
 
 
 def check_known(prefix: Array, rows: Array, shape: Shape, config: ModelConfig) -> Array:
@@ -132,13 +119,14 @@ def check_known(prefix: Array, rows: Array, shape: Shape, config: ModelConfig) -
             f"known must hold a multiple of {config.decoder_patch} samples, and fewer than "
             f"{config.horizon}, got {prefix.shape[-1]}"
         )
-    return like(rows, as_tensor(_flatten(prefix)).to(as_tensor(rows[:0])))
+    return beside(rows, as_tensor(_flatten(prefix)).to(as_tensor(rows[:0])))
 
 
 def prepare(inspiral: Any, known: Any, config: ModelConfig) -> tuple[Array, Array, Shape]:
     """A caller's arguments as (B, n) rows and their (B, k) known samples, and the batch's shape."""
     require_grid(config)
-    rows, shape = as_rows(as_array(inspiral), config)
+    strain = as_array(inspiral)
+    rows, shape = as_rows(strain, config.channels, config.min_input_length, config.input_length)
     if known is None:
         return rows, rows[:, :0], shape
     if needs_gradient(known):
@@ -156,7 +144,8 @@ def null_polarisations(parts: Array, known: Array) -> Array:
 
 def require_grid(config: ModelConfig) -> None:
     if config.task != "strain":
-        raise ValueError(f"the model {config.task} has no grid: call its `complete`")
+        lacks = "module" if config.task == "bridge" else "grid"
+        raise ValueError(f"the model {config.task} has no {lacks}: call its `complete`")
 
 
 def require_standard_grid(config: ModelConfig, user: str) -> None:
@@ -173,7 +162,7 @@ def odd_amplitudes(rows: Array) -> NDArray[Any]:
     """(B,) reasons, or "", for weights with no frame, which know one amplitude only."""
     low, high = UNFRAMED_AMPLITUDES
     reason = np.full(len(rows), "", object)
-    size = torch.as_tensor(library(rows).amax(abs(rows), 1)).numpy(force=True)
+    size = on_host(library(rows).amax(abs(rows), 1))
     for row in np.flatnonzero(((size < low) | (size > high)) & np.isfinite(size)):
         reason[row] = (
             f"wrong amplitude: it is {size[row]:.1e}, but these weights have no frame and need "
@@ -193,15 +182,16 @@ def failures(rows: Array, known: Array, failed: NDArray[np.bool_]) -> NDArray[An
     not_finite, silent = unusable_rows(rows[failed])
     masks = not_finite | ~library(rows).isfinite(known[failed]).all(1), silent
     reason = np.full(len(rows), "", object)
-    found = [torch.as_tensor(x).numpy(force=True) for x in masks]
+    found = list(map(on_host, masks))
     reason[failed] = np.select(found, [NOT_FINITE, ENDS_IN_ZEROS], OVERFLOWED)
     return reason
 
 
 def describe(reason: NDArray[Any], shape: Shape) -> list[str]:
     """A line for each kind of (B,) `reason`: the rows that have it, and the first one's details."""
-    kinds = np.array([text.partition(":")[0] for text in reason], object)
-    masks = (kinds == kind for kind in dict.fromkeys(kinds) if kind)
+    kinds, given = np.full(len(reason), "", object), reason != ""
+    kinds[given] = [text.partition(":")[0] for text in reason[given]]
+    masks = (kinds == kind for kind in dict.fromkeys(kinds[given]))
     return [f"{name_rows(rows, shape)}: {reason[rows.argmax()]}" for rows in masks]
 
 

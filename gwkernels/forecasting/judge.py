@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from gwkernels.arrays import Array, is_complex
 from gwkernels.engines.base import Engine
-from gwkernels.forecasting.inputs import Array, as_tensor, is_complex
+from gwkernels.forecasting.inputs import as_tensor
 from gwkernels.forecasting.judgement import (
     FAILING,
     FAULTS,

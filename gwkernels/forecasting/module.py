@@ -22,7 +22,8 @@ class ForecastModule(nn.Module):
 
     def forward(self, inspiral: Tensor, known: Tensor | None = None) -> Tensor:
         """(..., n) strain, and (..., k) known samples after it -> the (..., horizon) forecast."""
-        rows, shape = as_rows(inspiral, self.config)
+        lengths = self.config.min_input_length, self.config.input_length
+        rows, shape = as_rows(inspiral, self.config.channels, *lengths)
         if known is None:  # no slice of the rows, on whose empty gradient Inductor fails
             known = rows.new_empty(*shape, 0)
         prefix = check_known(known, rows, shape, self.config)

@@ -10,19 +10,16 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from gwkernels.arrays import Array, beside, is_complex, library
 from gwkernels.engines import create_engine
 from gwkernels.engines.base import Engine, Prediction
 from gwkernels.engines.gradients import Differentiable, needs_gradient
 from gwkernels.engines.routing import Routed
 from gwkernels.forecasting.inputs import (
-    Array,
     Shape,
     as_tensor,
     describe,
     failures,
-    is_complex,
-    library,
-    like,
     null_polarisations,
     odd_amplitudes,
     prepare,
@@ -50,6 +47,23 @@ class Forecast(NamedTuple):
     in_domain: Any
     reason: Any
     """The likely cause where `in_domain` is false, and otherwise empty."""
+
+    @classmethod
+    def shaped(cls, forecast: Array, estimate: Array, reason: Array, shape: Shape) -> Self:
+        """From (B, ...) fields."""
+        fields = estimate, reason == "", reason
+        verdict = (x.reshape(shape) if shape else x.item() for x in fields)
+        return cls(forecast.reshape(*shape, forecast.shape[1]), *verdict)
+
+
+class Plain(NamedTuple):
+    """What the plain call returns or raises. Reasons are (B,), or None if no row has one."""
+
+    forecast: Array
+    failed: Array | None
+    """Why a row has no forecast."""
+    faults: Array | None
+    shape: Shape
 
 
 class GridForecaster:
@@ -141,13 +155,13 @@ class GridForecaster:
         result. NumPy gives NumPy, and a tensor gives a tensor on its device, with its gradient.
         With `strict`, rows that are plainly no inspiral on the grid raise ValueError.
         """
-        rows, forecast, heads, reason, shape = self._pass(inspiral, known)
-        if reason is not None:
-            raise ValueError("; ".join(describe(reason, shape)))
-        if strict and (faults := self.judge.plain_faults(rows, forecast, heads)) is not None:
+        forecast, failed, faults, shape = self._plain(inspiral, known, strict)
+        if failed is not None:
+            raise ValueError("; ".join(describe(failed, shape)))
+        if faults is not None:
             causes = "; ".join(describe(faults, shape))
             raise ValueError(f"refused {causes}. Pass strict=False to forecast it anyway")
-        return _shaped(forecast, shape, inspiral)
+        return _in_kind(forecast.reshape(*shape, forecast.shape[-1]), inspiral)
 
     @untraced
     def predict(self, inspiral: Any, known: Any = None) -> Forecast:
@@ -156,10 +170,13 @@ class GridForecaster:
         reason, estimate = self.judge(rows, forecast, heads)
         if failed is not None:
             reason, estimate[failed != ""] = np.where(failed != "", failed, reason), 1
-        verdict = (
-            x.reshape(shape) if shape else x.item() for x in (estimate, reason == "", reason)
-        )
-        return Forecast(_shaped(forecast, shape, inspiral), *verdict)
+        return Forecast.shaped(_in_kind(forecast, inspiral), estimate, reason, shape)
+
+    def _plain(self, inspiral: Any, known: Any, strict: bool) -> Plain:
+        rows, forecast, heads, failed, shape = self._pass(inspiral, known)
+        judged = strict and failed is None
+        faults = self.judge.plain_faults(rows, forecast, heads) if judged else None
+        return Plain(forecast, failed, faults, shape)
 
     def _pass(self, inspiral: Any, known: Any) -> tuple[Array, Array, Array, Array | None, Shape]:
         """The rows, their forecasts and heads, and if some have no forecast each one's reason."""
@@ -167,7 +184,7 @@ class GridForecaster:
         rows, prefix, shape = prepare(inspiral, known, config)
         split = config.channels == 1 and is_complex(rows)
         prediction = (self._forecast_polarisations if split else self._forecast)(rows, prefix)
-        forecast, (finite, heads) = like(rows, prediction.forecast), prediction.on_host()
+        forecast, (finite, heads) = beside(rows, prediction.forecast), prediction.on_host()
         reason = None if finite.all() else failures(rows, prefix, ~finite)
         if not config.frame and ((odd := odd_amplitudes(rows)) != "").any():
             reason = odd if reason is None else np.where(odd != "", odd, reason)
@@ -198,7 +215,7 @@ class GridForecaster:
                 live if xp is np or needs_gradient(parts) or needs_gradient(prefix) else slice(None)
             )
             forecast = xp.empty((len(parts), horizon), dtype=parts.dtype, device=parts.device)
-            forecast[run] = like(rows, self._forecast(parts[run], prefix[run]).forecast)
+            forecast[run] = beside(rows, self._forecast(parts[run], prefix[run]).forecast)
             real, imaginary = xp.where(live[:, None], forecast, 0).reshape(
                 2, len(parts) // 2, horizon
             )
@@ -207,6 +224,5 @@ class GridForecaster:
         return Prediction(joined, joined.new_empty(len(joined), 0, dtype=torch.float32))
 
 
-def _shaped(forecast: Array, shape: Shape, inspiral: Any) -> Any:
-    forecast = forecast.reshape(*shape, forecast.shape[1])
+def _in_kind(forecast: Array, inspiral: Any) -> Any:
     return torch.as_tensor(forecast) if isinstance(inspiral, Tensor) else forecast

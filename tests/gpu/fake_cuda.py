@@ -134,7 +134,7 @@ class FakeCuda:
         finally:
             self.current = previous
 
-    def current_stream(self):
+    def current_stream(self, device=None):
         return self.current
 
     def device(self, device):

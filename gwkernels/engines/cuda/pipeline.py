@@ -211,9 +211,7 @@ class Pipeline:
 
     def _affordable_rows(self) -> int:
         """A power of two, so that small changes in free memory do not remake the workspaces."""
-        cached = cuda.memory_reserved(self.device) - cuda.memory_allocated(self.device)
-        free = cuda.mem_get_info(self.device)[0] + cached
-        config = self.weights.config
+        config, free = self.weights.config, staging.free_bytes(self.device)
         copy = config.input_length * config.channels * torch.float64.itemsize
         rows = int(MEMORY_SHARE * free) // (SLOTS * (row_bytes(self.weights) + copy))
         return _power_of_two_within(rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gwkernels.forecasting.completion.samples import Array
+from gwkernels.arrays import Array
 
 COARSEST_STEP = 5.1
 """At the input's end: the ringdown's (2,2) mode then still has two samples a cycle."""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gwkernels.arrays import Array, beside, library, zeros_beside
 from gwkernels.forecasting.completion.inspiral import AT_CUT, NUDGE, Inspiral
 from gwkernels.forecasting.completion.model_merger import through_model
-from gwkernels.forecasting.completion.samples import Array
 from gwkernels.forecasting.judgement import widened
 from gwkernels.forecasting.on_grid import GridForecaster
 from gwkernels.tasks.bridge.merger import FARTHEST
@@ -24,7 +24,7 @@ from gwkernels.waveforms.overlap import mismatch
 _MARGIN = FINE_TAPS // 2
 """Nodes before the cut, and after the forecast's end."""
 _FIRST_NODES: Array = grid.STEP * np.arange(-_MARGIN, _MARGIN)
-_TO_CUT = interpolate(_FIRST_NODES, np.eye(FINE_TAPS), AT_CUT, FINE_TAPS)
+_TO_CUT = interpolate(_FIRST_NODES, np.eye(FINE_TAPS, dtype=complex), AT_CUT, FINE_TAPS)
 """From a curve's first nodes to its values at AT_CUT."""
 # The join closes a gap over this many radians of the (2,2) mode. It mends a kink within a few M,
 # since noise in the input's slope would otherwise grow into a large swing.
@@ -59,25 +59,26 @@ class Continuation:
 
     def at(self, times: Array) -> Array:
         """(B, k) strain at (k,) times after the cut, with the input's value and slope there."""
-        result: Array = self.oscillation(times) * self.unit + self.offset
-        return result
+        return self.oscillation(times) * self.unit + self.offset
 
     def oscillation(self, times: Array) -> Array:
         """The same in `unit`, less the offset at the cut, which would flatter an overlap."""
         result = interpolate_even(self.curve, (times - self.nodes[0]) / grid.STEP, FINE_TAPS)
         near = times[: times.searchsorted(5 * _KINK_SPAN)]
-        result[:, : len(near)] += self.kink * (near * np.exp(-np.square(near / _KINK_SPAN)))
+        result[:, : len(near)] += self.kink * beside(
+            result, near * np.exp(-np.square(near / _KINK_SPAN))
+        )
         return result
 
 
 def continue_inspiral(forecaster: GridForecaster, source: Inspiral) -> Continuation:
     unit, peak = source.unit[:, None], np.minimum(source.peak, FARTHEST)
-    offset, rise = source.offset.T[..., None]
+    xp, own, (offset, rise) = library(unit), source.own, source.offset.T[..., None]
     end = float(peak.max() + grid.TIMES[-1])
     nodes = grid.STEP * np.arange(-_MARGIN, max(end, 0) / grid.STEP + _MARGIN)
-    curve = source.forecast(nodes - peak[:, None])
-    linear = source.fit.linear.numpy(force=True)
-    if (flat := np.abs(linear[:, 0]) > 1 - _LINEAR_TOLERANCE).any():
+    curve = source.forecast(own(nodes) - own(peak[:, None]))
+    linear = own(source.fit.linear)
+    if (flat := abs(linear[:, 0]) > 1 - _LINEAR_TOLERANCE).any():
         curve[flat] = (curve[flat] + linear[flat] * curve[flat].conj()) / 2
 
     estimate, failure = source.judgement.estimate, np.full(len(peak), "", object)
@@ -86,30 +87,34 @@ def continue_inspiral(forecaster: GridForecaster, source: Inspiral) -> Continuat
     if forecaster.config.task == "strain" and (rows := other | (peak <= _REACHED)).any():
         theirs, failure[rows] = through_model(forecaster, source, rows, nodes, curve[rows])
         if other:
-            apart = mismatch(curve[:, _MARGIN:], theirs[:, _MARGIN:], "time").numpy()
+            apart = mismatch(curve[:, _MARGIN:], theirs[:, _MARGIN:], "time").numpy(force=True)
             estimate = widened(estimate, np.nan_to_num(apart, nan=1))
-        curve[rows] = np.where(np.isfinite(theirs), theirs, curve[rows])
+        curve[rows] = beside(
+            curve, xp.where(xp.isfinite(theirs), theirs, curve[rows]), np.complex64
+        )
 
-    frequency = 2 * source.anchor.turned.numpy(force=True) / source.anchor.span.numpy(force=True)
+    frequency = 2 * own(source.anchor.turned) / own(source.anchor.span)
     curve += _memory(source, curve, rise / unit, frequency)
-    lacking = (source.at_cut - offset) / unit - np.einsum(
-        "bn,nk->bk", curve[:, :FINE_TAPS], _TO_CUT
-    )
-    angle = _FINAL_FREQUENCY * frequency * nodes.astype(np.float32)
-    curve += lacking[:, 1:] * (np.cos(angle) * np.exp(-np.square(angle / _GAP_RADIANS)))
-    kink = np.diff(lacking) / NUDGE
+    start = beside(curve, curve[:, :FINE_TAPS], np.complex128)
+    lacking = (source.at_cut - offset) / unit - xp.einsum("bn,nk->bk", start, own(_TO_CUT))
+    angle = _FINAL_FREQUENCY * frequency * beside(curve, nodes, np.float32)
+    curve += lacking[:, 1:] * (xp.cos(angle) * xp.exp(-xp.square(angle / _GAP_RADIANS)))
+    kink = xp.diff(lacking) / NUDGE
     return Continuation(nodes, curve, unit, offset, kink, estimate, failure, end)
 
 
 def _memory(source: Inspiral, curve: Array, rise: Array, frequency: Array) -> Array:
     """The offset's (B, 1) `rise` over the window, carried on in step with the radiated energy."""
-    size, residual = source.fit.size.numpy(force=True), source.fit.residual.numpy(force=True)
-    doubt = np.square(_DOUBT * size * np.abs(residual)).mean(1, keepdims=True)
-    power = np.square(np.abs(rise))
+    xp, size, residual = (
+        library(curve),
+        source.own(source.fit.size),
+        source.own(source.fit.residual),
+    )
+    doubt = xp.square(_DOUBT * size * abs(residual)).mean(1, keepdims=True)
+    power = xp.square(abs(rise))
     rise = rise * power / (power + doubt + _TINY)
-    rise /= np.maximum(np.abs(rise) / (_LARGEST_RISE * size), 1)
-    energy = np.zeros(curve.shape, np.float32)
-    energy[:, 1:] = np.square(np.abs(curve[:, 1:] - curve[:, :-1])).cumsum(1) / grid.STEP
-    within = np.square(size * frequency) * source.window[:, None] * _WINDOW_FLUX + _TINY
-    grown: Array = rise * ((energy - energy[:, _MARGIN, None]) / within)
-    return grown
+    rise /= (abs(rise) / (_LARGEST_RISE * size)).clip(min=1)
+    energy = zeros_beside(curve, curve.shape, np.float32)
+    energy[:, 1:] = xp.square(abs(curve[:, 1:] - curve[:, :-1])).cumsum(1) / grid.STEP
+    within = xp.square(size * frequency) * source.own(source.window[:, None]) * _WINDOW_FLUX + _TINY
+    return rise * ((energy - energy[:, _MARGIN, None]) / within)

@@ -6,7 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gwkernels.forecasting.completion.samples import TAPS, Array
+from gwkernels.arrays import Array, library, on_host, take
+from gwkernels.forecasting.completion.samples import TAPS
 from gwkernels.forecasting.completion.series import Series
 from gwkernels.forecasting.completion.verdict import refusal, units_hint
 from gwkernels.forecasting.inputs import NOT_FINITE
@@ -19,6 +20,7 @@ SILENT = "the input is constant, or all zeros"
 RINGDOWN_ONLY = "no inspiral: it begins at its merger"
 
 _FARTHEST, _NO_INSPIRAL = 3000.0, 60.0
+_ENDS, _INNER = np.array([0, -1]), np.array([1, -2])
 _INPUT_SAMPLES = 1 << 19
 """Read at a time, which bounds the memory."""
 
@@ -84,8 +86,8 @@ class Cutter(Generic[S]):
             spans = self._signals(chunk)
             if (reason[chunk] != "").any() and (strict or not clock.shape):
                 raise ValueError(refusal(reason, clock.shape))
-            for (first, stop), members in spans.items():
-                series, rows = self._series.trimmed(slice(first, stop)), np.array(members)
+            for (first, stop), rows in spans.items():
+                series = self._series.trimmed(slice(first, stop))
                 given = None if self._given is None else self._given[rows] - clock.lags[stop - 1]
                 kept = self._kept(series, rows, given, own, likely)
                 for count in sorted(set(kept.tolist())):
@@ -104,26 +106,27 @@ class Cutter(Generic[S]):
         fields["cut_time"][rows] = clock.times[cut.kept - 1]
         fields["peak_time"][rows] = clock.times[cut.kept - 1] + clock.unit * left
 
-    def _signals(self, chunk: slice) -> dict[tuple[int, int], list[int]]:
+    def _signals(self, chunk: slice) -> dict[tuple[int, int], Array]:
         """The usable rows, by where their signal starts and stops. The others get their reason."""
         strain, reason = self._series.clock.strain[chunk], self.fields["reason"][chunk]
+        xp = library(strain)
         # A sum is finite only if each term is, and is much the quicker test.
         with np.errstate(all="ignore"):
-            doubtful = ~np.isfinite(sum(x[chunk].sum(1) for x in self._series.channels))
-        ends, inner = strain[:, [0, -1]], strain[:, [1, -2]]
-        doubtful |= ((ends == 0) | (ends == inner)).any(1)
-        spans = defaultdict(list)
-        for k, row in enumerate(range(chunk.start, chunk.start + len(strain))):
-            span = 0, strain.shape[1]
-            if doubtful[k]:
-                span = _padding(strain[k]), len(strain[k]) - _padding(strain[k, ::-1])
-                if not all(np.isfinite(x[row]).all() for x in self._series.channels):
-                    reason[k] = NOT_FINITE
-                elif span[1] - span[0] < TAPS:
-                    reason[k] = SILENT
-            if not reason[k]:
-                spans[span].append(row)
-        return spans
+            sums = sum(x[chunk].sum(1) for x in self._series.channels)
+        ends, inner = take(strain, _ENDS), take(strain, _INNER)
+        doubtful = on_host(~xp.isfinite(sums) | ((ends == 0) | (ends == inner)).any(1))
+        rows, length = np.arange(chunk.start, chunk.start + len(strain)), strain.shape[1]
+        if not doubtful.any():
+            return {(0, length): rows}
+        spans = np.tile([0, length], (len(rows), 1))
+        padding = [(_padding(x), -_padding(x[::-1])) for x in on_host(strain[doubtful])]
+        spans[doubtful] += padding
+        reason[spans[:, 1] - spans[:, 0] < TAPS] = SILENT
+        for channel in self._series.channels:
+            finite = on_host(xp.isfinite(channel[rows[doubtful]]).all(1))
+            reason[np.flatnonzero(doubtful)[~finite]] = NOT_FINITE
+        rows, spans = rows[reason == ""], spans[reason == ""]
+        return {x: rows[(spans == x).all(1)] for x in sorted(set(map(tuple, spans.tolist())))}
 
     def _kept(
         self, series: S, rows: Array, given: Array | None, own: Peaks[S], likely: Peaks[S]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gwkernels.arrays import Array
 from gwkernels.forecasting.completion.causes import (
     Cause,
     coarse_sampling,
@@ -11,8 +12,7 @@ from gwkernels.forecasting.completion.causes import (
     too_short,
 )
 from gwkernels.forecasting.completion.inspiral import Inspiral
-from gwkernels.forecasting.completion.samples import Array
-from gwkernels.forecasting.judgement import FAILING, FAULTS, HIGHER_MODES, LIKELY
+from gwkernels.forecasting.judgement import FAILING, FAULTS, HIGHER_MODES, LIKELY, PLAIN
 from gwkernels.tasks.bridge.chirp import LONGEST, SHORTEST
 
 REACH = 1000.0
@@ -24,11 +24,11 @@ _PHASE_HORIZON = 450.0
 _SUSPECT = -1.0
 
 
-def reasons(source: Inspiral, failure: Array, knows_higher_modes: bool) -> list[str]:
+def reasons(source: Inspiral, failure: Array, knows_higher_modes: bool, sure: bool) -> list[str]:
     """Why each row is outside the domain, or ""."""
     judgement = source.judgement
-    failing = ~(judgement.estimate < 1)
-    faulty = judgement.odds > np.where(failing, _SUSPECT, LIKELY)
+    failing = ~(judgement.estimate < 1) & (not sure)
+    faulty = judgement.odds > np.where(failing, _SUSPECT, PLAIN if sure else LIKELY)
     causes: list[Cause] = [
         too_short(source.end - source.samples.times[0], SHORTEST),
         coarse_sampling(source.samples.times, LONGEST),

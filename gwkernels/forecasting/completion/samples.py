@@ -1,14 +1,11 @@
 """Rows of strain on shared times, which can be read at any time in between."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gwkernels.arrays import Array, dense, take
 from gwkernels.waveforms.interpolation import interpolate
-
-Array = NDArray[Any]
 
 TAPS = 6
 """The interpolation's width, and so the fewest samples that can be read."""
@@ -29,7 +26,7 @@ class Samples:
     times: Array
     """(n,) in M. The last one is zero."""
     strain: Array
-    """(B, n) complex."""
+    """(B, n) complex, on the host or on a card."""
 
     @classmethod
     def of(cls, times: Array, strain: Array, span: float = np.inf) -> "Samples":
@@ -41,8 +38,8 @@ class Samples:
         lags, strain = times[first:] - times[-1], strain[:, first:]
         if (lags[1:] - lags[:-1] < _FINEST_STEP).any():
             kept = thinned(lags, _FINEST_STEP)
-            lags, strain = lags[kept], strain.take(kept, 1)
-        return cls(lags, np.ascontiguousarray(strain))
+            lags, strain = lags[kept], take(strain, kept)
+        return cls(lags, dense(strain))
 
     def at(self, times: Array) -> Array:
         """At (k,) or (B, k) times. Outside its span, a row holds its first or last value."""

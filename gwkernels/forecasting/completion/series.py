@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gwkernels.forecasting.completion.samples import TAPS, Array
-from gwkernels.forecasting.inputs import as_clock, as_numpy, bad_input
+from gwkernels.arrays import Array, dtype_of, is_complex
+from gwkernels.forecasting.completion.samples import TAPS
+from gwkernels.forecasting.inputs import as_clock, as_samples, bad_input
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.clock import Clock
 from gwkernels.waveforms.readers.series import MAX_SAMPLES
@@ -33,7 +34,7 @@ class Series:
     """One M in the caller's units."""
     has_mass: bool
     strain: Array
-    """(B, n) complex."""
+    """(B, n) complex, on the host or on a card."""
     shape: tuple[int, ...]
     """The batch's shape as the caller gave it."""
     chosen: tuple[Array, Array] | None
@@ -50,23 +51,26 @@ class Series:
                 raise ValueError(
                     'this model takes one direction\'s strain. For modes, load "modes"'
                 )
-            clock, strain = as_clock(times), as_numpy(strain, "strain")
+            clock, strain = as_clock(times), as_samples(strain, "strain")
             count = len(clock.times)
-            if strain.dtype.char not in "fdFD":
+            if dtype_of(strain).char not in "fdFD":
                 raise ValueError(
                     "strain must be complex, h_plus - 1j * h_cross, or one real polarisation, in "
                     f"single or double precision, got {strain.dtype}"
                 )
             if strain.shape[-1:] != (count,):
-                raise ValueError(f"strain must have shape (..., {count}), got {strain.shape}")
+                raise ValueError(
+                    f"strain must have shape (..., {count}), got {tuple(strain.shape)}"
+                )
             if count < TAPS:
                 raise ValueError(f"it is too short: {count} samples")
         elapsed = clock.since(clock.epoch)
         lags, chosen = (elapsed - elapsed[-1]) / unit, None
         if output is not None:
             chosen = output.times.copy(), (output.since(clock.epoch) - elapsed[-1]) / unit
-        rows = (strain if strain.dtype.kind == "c" else strain + 0j).reshape(-1, count)
-        return cls(clock.times, lags, unit, total_mass is not None, rows, strain.shape[:-1], chosen)
+        rows = (strain if is_complex(strain) else strain + 0j).reshape(-1, count)
+        shape = tuple(strain.shape[:-1])
+        return cls(clock.times, lags, unit, total_mass is not None, rows, shape, chosen)
 
     @property
     def clock(self) -> Self:
@@ -82,6 +86,13 @@ class Series:
             return self
         lags = self.lags[samples] - self.lags[samples.stop - 1]
         return replace(self, times=self.times[samples], lags=lags, strain=self.strain[:, samples])
+
+    def result_bytes(self, reach: float) -> int:
+        """At most about so many, for one channel whose peak is `reach` M after its end."""
+        recent = self.lags[-_RECENT_STEPS - 1 :]
+        further = (reach + grid.TIMES[-1]) * len(recent) / -recent[0]
+        chosen = 0 if self.chosen is None else len(self.chosen[0])
+        return int(self.strain.nbytes * (1 + (chosen or further) / len(self.lags)))
 
     def output(self, until: float) -> tuple[Array, Array]:
         """The times and the lags of the output, for a forecast that ends at the lag `until`."""

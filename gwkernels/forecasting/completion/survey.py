@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gwkernels.arrays import Array, beside, dtype_of, library, on_host
 from gwkernels.engines.base import Engine
 from gwkernels.forecasting.completion.inspiral import Inspiral
-from gwkernels.forecasting.completion.samples import Array, Samples
+from gwkernels.forecasting.completion.samples import Samples
 from gwkernels.forecasting.judgement import LIKELY
 from gwkernels.tasks.bridge.chirp import SHORTEST
 from gwkernels.tasks.bridge.merger import NEAREST
@@ -24,20 +25,21 @@ _GLITCH_LEAD = 400.0
 def own_peaks(engine: Engine, samples: Samples) -> Array:
     """(B,) in M from the last sample, where a row may hold its merger. Otherwise NaN."""
     times, first, rates = samples.times[1:], samples.times[0], 1 / np.diff(samples.times)
-    news = np.diff(samples.strain)
-    news *= rates.astype(news.dtype)
-    activity, each = np.abs(news), np.arange(len(news))
-    late = times.searchsorted(min(first + _JUNK, first * 3 / 4))
+    xp = library(samples.strain)
+    news = xp.diff(samples.strain)
+    news *= beside(news, rates, dtype_of(news))
+    activity, each = abs(news), xp.arange(len(news), device=news.device)
+    late = int(times.searchsorted(min(first + _JUNK, first * 3 / 4)))
     anywhere, later = activity.argmax(1), late + activity[:, late:].argmax(1)
     early = activity[each, anywhere] > _JUNK_LOUDNESS * activity[each, later]
-    index = np.where(early, anywhere, later)
-    loudest, loudness = times[index], activity[each, index]
-    quiet = activity[:, times.searchsorted(-_QUIET_SPAN) :].max(1)
+    index = xp.where(early, anywhere, later)
+    loudest, loudness = times[on_host(index)], activity[each, index]
+    quiet = xp.amax(activity[:, times.searchsorted(-_QUIET_SPAN) :], 1)
     # A linear polarisation turns fastest a quarter of a cycle from its loudest.
-    near = np.maximum(index[:, None] - np.arange(12), 1)
-    turning = np.abs(news[each[:, None], near] - news[each[:, None], near - 1]) * rates[near]
-    quick = turning.max(1) > _SLOWEST_MERGER * loudness
-    rung_down = quiet < _QUIET_SHARE * loudness
+    near = (index[:, None] - xp.arange(12, device=news.device)).clip(min=1)
+    turning = abs(news[each[:, None], near] - news[each[:, None], near - 1])
+    quick = on_host(xp.amax(turning * beside(news, rates)[near], 1) > _SLOWEST_MERGER * loudness)
+    rung_down = on_host(quiet < _QUIET_SHARE * loudness)
     if not (merged := quick | (rung_down & (loudest - first < NEAREST))).any():
         return np.full(len(news), np.nan)
 

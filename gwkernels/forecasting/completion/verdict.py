@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gwkernels.forecasting.completion.samples import Array
+from gwkernels.arrays import Array
 from gwkernels.forecasting.completion.series import Series
 from gwkernels.forecasting.inputs import describe
 from gwkernels.forecasting.judgement import flag_blunders

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from gwkernels.arrays import Array, beside, library, on_host
 from gwkernels.engines.base import Engine
 from gwkernels.forecasting.completion.cutting import PAST_PEAK, Cut, Cutter
-from gwkernels.forecasting.completion.samples import Array
+from gwkernels.forecasting.completion.placing import place
 from gwkernels.forecasting.completion.verdict import Verdict, verdict
 from gwkernels.forecasting.joining import join
 from gwkernels.forecasting.judgement import Margin, doubting_peak, widened
@@ -25,10 +26,11 @@ from gwkernels.waveforms.modes import Label, labels_up_to
 from gwkernels.waveforms.overlap import mismatch
 from gwkernels.waveforms.rotations import inverse, turn_modes, turn_vector
 
-_ROWS = 128
-"""At a time, which bounds the memory."""
-# The result's length is known only once all rows are forecast. Later rows are then forecast again.
-_HELD_ROWS = 1024
+_ROWS = {np: 128, torch: 4096}
+"""At a time on the host and on a card, which bounds the memory."""
+# The result's length is known only once all rows are forecast. Those past so many times `_ROWS` are
+# then forecast again.
+_HELD = 8
 _FINE_STEP = 0.95 * MERGER_STEP
 """A result with shorter steps is interpolated."""
 _DIRECTIONS = 16
@@ -85,7 +87,11 @@ def complete(
     strict: bool,
 ) -> ModeCompletion:
     """See `Forecaster.complete`."""
-    cutter = Cutter(series, peak_time, cut, REACH)
+    labels, added, not_forecast, empty = _coverage(series.labels)
+    result_bytes = len(labels) * series.clock.result_bytes(REACH)
+    engine, bring, send_back = place(engine, series.channels, result_bytes)
+    series = series.moved(bring)
+    cutter, most = Cutter(series, peak_time, cut, REACH), _ROWS[library(series.clock.strain)]
     clock, count, fields = series.clock, len(series.clock.strain), cutter.fields
     fields["remnant_spin"] = np.full((count, 3), np.nan)
     fields["offsets"] = np.full((count, len(labels_up_to(series.top))), np.nan, series.dtype)
@@ -96,20 +102,20 @@ def complete(
 
     parts, held = [], 0
     with torch.inference_mode():
-        for own in cutter.cuts(_ROWS, strict, own_peaks, likely_peaks):
+        for own in cutter.cuts(most, strict, own_peaks, likely_peaks):
             forecast = _forecast(engine, own, cutter)
-            parts.append(_Part(own, forecast.end, forecast if held < _HELD_ROWS else None))
+            parts.append(_Part(own, forecast.end, forecast if held < _HELD * most else None))
             held += len(forecast.source.scale)
     judged = verdict(fields, clock.shape, strict)
 
-    labels, added, not_forecast, empty = _coverage(series.labels)
     joined_times, joined = _join(engine, series, parts, labels)
+    joined = send_back(joined).reshape(len(labels), *clock.shape, len(joined_times))
     offsets = dict(zip(labels_up_to(series.top), fields["offsets"].T, strict=True))
     mass = fields["remnant_mass"].reshape(clock.shape)
     return ModeCompletion(
         **judged,
         times=joined_times,
-        modes={label: x.reshape(*clock.shape, len(joined_times)) for label, x in joined.items()},
+        modes=dict(zip(labels, joined, strict=True)),
         remnant_mass=mass if clock.shape else mass.item(),
         remnant_spin=fields["remnant_spin"].reshape(*clock.shape, 3),
         offsets={label: offsets[label].reshape(clock.shape) for label in labels},
@@ -137,7 +143,7 @@ def _forecast(engine: Engine, cut: Cut[ModeSeries], cutter: Cutter[ModeSeries]) 
     spin = turn_vector(merger.anchor.attitude, spin / spin.norm(dim=1, keepdim=True).clamp(min=1))
     fields["remnant_mass"][rows] = mass.numpy(force=True)
     fields["remnant_spin"][rows] = spin.numpy(force=True)
-    fields["offsets"][rows] = forecast.offset
+    fields["offsets"][rows] = on_host(forecast.offset)
     if cut.later > PAST_PEAK:
         fields["mismatch"][rows], fields["mismatch_time_phase"][rows] = _score(forecast)
     return forecast
@@ -156,22 +162,23 @@ def _score(forecast: Continuation) -> tuple[Array, Array]:
     after = np.arange(grid.STEP, min(-lag, forecast.end), grid.STEP)
     truth = series.at(source.rows, len(series.clock.lags), lag + after, top)
     present = [label in series.labels for label in labels_up_to(top)]
-    both = np.stack([truth * scale, forecast.at(after)]) - forecast.offset[:, None] * scale
+    both = (
+        library(truth).stack([truth * scale, forecast.at(after)]) - forecast.offset[:, None] * scale
+    )
     # The directions are fixed in the orbital axes, so the caller's do not matter.
-    axes = inverse(source.merger.anchor.attitude.cpu())[:, None]
-    turned = turn_modes(axes, torch.from_numpy((both * present).astype(np.complex64)))
-    true, ours = (turned @ _harmonics(top)).mT
+    axes = inverse(source.merger.anchor.attitude)[:, None]
+    turned = turn_modes(axes, beside(axes, both * beside(both, np.array(present)), np.complex64))
+    true, ours = (turned @ beside(axes, _harmonics(top))).mT
     over_time, over_both = mismatch(true, ours, "time"), mismatch(true, ours, "time-phase")
-    return over_time.mean(1).numpy(), over_both.mean(1).numpy()
+    return on_host(over_time.mean(1)), on_host(over_both.mean(1))
 
 
 @cache
-def _harmonics(top: int) -> torch.Tensor:
+def _harmonics(top: int) -> Array:
     """(modes, directions), for directions that are spread evenly over the sphere."""
     steps = np.arange(_DIRECTIONS) + 0.5
     angles = np.arccos(1 - 2 * steps / _DIRECTIONS), np.pi * (1 + 5**0.5) * steps
-    values = np.array([harmonic(*label, *angles) for label in labels_up_to(top)], np.complex64)
-    return torch.from_numpy(values)
+    return np.array([harmonic(*label, *angles) for label in labels_up_to(top)], np.complex64)
 
 
 @lru_cache
@@ -196,8 +203,8 @@ def _coverage(given: frozenset[Label]) -> tuple[tuple[Label, ...], ...]:
 @torch.inference_mode()
 def _join(
     engine: Engine, series: ModeSeries, parts: list[_Part], labels: tuple[Label, ...]
-) -> tuple[Array, dict[Label, Array]]:
-    """The times and each (B, m) mode. Rows with no forecast continue as NaN."""
+) -> tuple[Array, Array]:
+    """The times and the (labels, B, m) modes. Rows with no forecast continue as NaN."""
     every, whole = labels_up_to(series.top), slice(None)
     columns = whole if len(every) == len(labels) else list(map(every.index, labels))
 
@@ -209,12 +216,10 @@ def _join(
 
     def at(index: int, times: Array) -> Array:
         own, fine = forecast(index), np.ptp(times) < _FINE_STEP * (len(times) - 1)
-        unit = (1 / own.source.scale).astype(np.finfo(series.dtype).dtype)[:, None]
-        values = tabulated(index).at(times) if fine else own.at(times).transpose(2, 0, 1)
-        scaled: Array = values[columns] * unit
-        return scaled
+        unit = beside(scale := own.source.scale, 1 / scale[:, None], np.finfo(series.dtype).dtype)
+        values = tabulated(index).at(times) if fine else own.at(times).mT.swapaxes(0, 1)
+        return values[columns] * unit
 
     pieces = [x.cut.piece(x.end, partial(at, k)) for k, x in enumerate(parts)]
     inputs = (partial(series.mode, x, columns=whole) if x in series.labels else 0 for x in labels)
-    times, joined = join(series.clock, pieces, inputs, len(labels), series.dtype)
-    return times, dict(zip(labels, joined, strict=True))
+    return join(series.clock, pieces, inputs, len(labels), series.dtype)

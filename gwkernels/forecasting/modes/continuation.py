@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gwkernels.arrays import Array, beside, dense, is_complex, library
 from gwkernels.engines.base import Engine
-from gwkernels.forecasting.completion.samples import Array
 from gwkernels.forecasting.modes import offsets
 from gwkernels.forecasting.modes.series import ModeSeries
 from gwkernels.tasks.modes import inspiral
@@ -36,6 +36,7 @@ _GAUSSIAN_END = 4.5
 _MEMORY_RATIOS = (0.4, 2.5)
 # It is integrated on times that are even in the arcsinh of their ratio to _WARP.
 _MEMORY_NODES, _WARP = 96, 20.0
+_LAST_WARPED = float(np.arcsinh(END / _WARP))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Inspiral:
         """`given` is each row's time from the cut to the peak."""
         quadrupole = series.at(rows, kept, QUADRUPOLE_LAGS, 2)
         higher = series.at(rows, kept, HIGHER_LAGS, inspiral.TOP)
-        scale = 1 / np.abs(quadrupole[:, -8:] - quadrupole[:, -1:]).max((1, 2)).clip(1e-300)
+        scale = 1 / library(higher).amax(abs(quadrupole[:, -8:] - quadrupole[:, -1:]), (1, 2)).clip(
+            1e-300
+        )
         features, anchor = inspiral.describe(
             *(_tensor(x * scale[:, None, None], engine.device) for x in (quadrupole, higher))
         )
@@ -118,11 +121,12 @@ class Continuation:
         fade, bend = (-(near / FADE).square()).exp(), near * (-(near / _KINK_SPAN).square()).exp()
         modes[:, : len(near)] += join.rest * fade + join.kink * bend
         fixed = turn_modes(rotor, modes.mul_(size))
-        result: Array = fixed.add_(join.offset).numpy(force=True)
+        result = beside(self.source.scale, fixed.add_(join.offset))
         if (memory := self._memory) is not None:
             nodes = np.linspace(0, 1, _MEMORY_NODES)
-            first, left = (x.numpy(force=True) for x in (_warp(-self._left), self._left))
-            share = (np.arcsinh((times - left) / _WARP) - first) / (np.arcsinh(END / _WARP) - first)
+            first, left = (beside(result, x) for x in (_warp(-self._left), self._left))
+            warped = library(result).arcsinh((beside(result, times) - left) / _WARP)
+            share = (warped - first) / (_LAST_WARPED - first)
             result[..., : memory.shape[1]] += interpolate(nodes, memory, share, 4).mT
         return result
 
@@ -134,7 +138,7 @@ class Continuation:
         lacking = turn_modes(inverse(rotor), given) - modes * size
         # What has m = 0 in the orbital axes does not turn, and its mean lags behind the memory.
         still = [label[1] == 0 and label in series.labels for label in labels_up_to(self.top)]
-        held = lacking[:, -1:] * torch.tensor(still, device=self._device)
+        held = lacking[:, -1:] * beside(lacking, np.array(still))
         rest = (lacking - held) / size
         kink = (rest * _tensor(_SLOPE, self._device)[:, None]).sum(1, keepdim=True)
         return _Join(self._scaled(mean) + turn_modes(rotor[:, -1:], held), rest[:, -1:], kink)
@@ -162,14 +166,14 @@ class Continuation:
             return None
         ratio = turn_modes(inverse(anchor.attitude), ratios)[:, 2].real
         found = (_MEMORY_RATIOS[0] < ratio.abs()) & (ratio.abs() < _MEMORY_RATIOS[1])
-        first, last = _warp(-self._left), float(np.arcsinh(END / _WARP))
+        first = _warp(-self._left)
         share = torch.linspace(0, 1, _MEMORY_NODES, dtype=torch.float32, device=self._device)
-        after = _WARP * (first + (last - first) * share).sinh() + self._left
+        after = _WARP * (first + (_LAST_WARPED - first) * share).sinh() + self._left
         rotor, size, modes = self._orbit(torch.cat([after - _NUDGE, after + _NUDGE], 1))
         earlier, later = turn_modes(rotor, modes[..., : len(labels_up_to(TOP))] * size).chunk(2, 1)
         grown = offsets.accumulate(after, offsets.memory_rate((later - earlier) / (2 * _NUDGE)))
         grown = grown * torch.where(found, ratio.sign() * physical, 0)[:, None, None]
-        return grown.mT.contiguous().numpy(force=True)
+        return beside(source.scale, grown.mT.contiguous())
 
     def _scaled(self, modes: Array) -> Tensor:
         return _tensor(modes * self.source.scale[:, None, None], self._device)
@@ -180,5 +184,5 @@ def _warp(times: Tensor) -> Tensor:
 
 
 def _tensor(array: Array, device: torch.device) -> Tensor:
-    dtype = np.complex64 if np.iscomplexobj(array) else np.float32
-    return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(device)
+    single = dense(beside(array, array, np.complex64 if is_complex(array) else np.float32))
+    return torch.as_tensor(single).to(device, non_blocking=True)

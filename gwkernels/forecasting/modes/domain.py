@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gwkernels.arrays import Array, beside, library, on_host
 from gwkernels.forecasting.completion.causes import (
     Cause,
     coarse_sampling,
@@ -10,7 +11,7 @@ from gwkernels.forecasting.completion.causes import (
     too_far,
     too_short,
 )
-from gwkernels.forecasting.completion.samples import Array, thinned
+from gwkernels.forecasting.completion.samples import thinned
 from gwkernels.forecasting.modes.continuation import Inspiral
 from gwkernels.forecasting.modes.series import power
 from gwkernels.tasks.modes.lags import GAP, WINDOW
@@ -102,6 +103,5 @@ def _noise(source: Inspiral) -> Array:
         weights = (weights[1:] - weights[:-1]) / (lags[order:] - lags[:-order])
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
     signal = power(modes - modes.mean(2, keepdims=True)).mean(1)
-    broadband = np.square(np.stack([modes.real, modes.imag]) @ weights.T).sum((0, 1)).mean(1)
-    share: Array = np.sqrt(broadband / signal.clip(1e-300))
-    return share
+    parts = library(modes).stack([modes.real, modes.imag]) @ beside(modes, weights).T
+    return np.sqrt(on_host((parts**2).sum((0, 1)).mean(1) / signal.clip(1e-300)))

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gwkernels.forecasting.completion.samples import Array, thinned
+from gwkernels.arrays import Array, beside, library
+from gwkernels.forecasting.completion.samples import thinned
 from gwkernels.forecasting.modes.series import ModeSeries, power
 from gwkernels.tasks.modes.lags import WINDOW, as_tensors
 from gwkernels.waveforms.harmonics import harmonic
@@ -43,8 +44,9 @@ def growth(series: ModeSeries, rows: Any, kept: int, scale: Array) -> tuple[Arra
     lags = series.clock.lags[columns]
     window, slope = _window(lags)
     few = thinned(lags, _FLUX_STEP)
-    changes = np.diff(series.quadrupole(rows, columns.start + few)) * scale[:, None]
-    flux = power(changes) @ (np.add.reduceat(window, few)[:-1] / (2 * np.diff(lags[few]) ** 2))
+    changes = library(scale).diff(series.quadrupole(rows, columns.start + few)) * scale[:, None]
+    weights = np.add.reduceat(window, few)[:-1] / (2 * np.diff(lags[few]) ** 2)
+    flux = power(changes) @ beside(scale, weights)
     return series.combine(rows, columns, slope, 2) * scale[:, None], flux
 
 

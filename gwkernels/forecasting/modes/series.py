@@ -1,15 +1,16 @@
 """What a caller passes to `complete` for a model of modes, and how its samples are read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from gwkernels.forecasting.completion.samples import TAPS, Array
+from gwkernels.arrays import Array, beside, dtype_of, is_complex, library, take, zeros_beside
+from gwkernels.forecasting.completion.samples import TAPS
 from gwkernels.forecasting.completion.series import Series
-from gwkernels.forecasting.inputs import as_numpy
+from gwkernels.forecasting.inputs import as_samples
 from gwkernels.tasks.modes.merger import TOP
 from gwkernels.waveforms.clock import Clock
 from gwkernels.waveforms.interpolation import stencil
@@ -53,14 +54,14 @@ class ModeSeries:
                 )
         if (main := next((x for x in ((2, 2), (2, -2)) if x in modes), None)) is None:
             raise ValueError("bad input: it has no (2, 2) mode")
-        arrays = {(int(n), int(m)): as_numpy(x, f"mode {n, m}") for (n, m), x in modes.items()}
+        arrays = {(int(n), int(m)): as_samples(x, f"mode {n, m}") for (n, m), x in modes.items()}
         for label, mode in arrays.items():
-            if mode.shape != arrays[main].shape or mode.dtype.char not in "fdFD":
+            if mode.shape != arrays[main].shape or dtype_of(mode).char not in "fdFD":
                 raise ValueError(
-                    f"bad input: mode {label} is {mode.dtype} {mode.shape}, and must be complex "
-                    f"with the shape of mode {main}, {arrays[main].shape}"
+                    f"bad input: mode {label} is {mode.dtype} {tuple(mode.shape)}, and must be "
+                    f"complex with the shape of mode {main}, {tuple(arrays[main].shape)}"
                 )
-            if label[1] and mode.dtype.kind != "c":
+            if label[1] and not is_complex(mode):
                 raise ValueError(f"bad input: mode {label} must be complex, got {mode.dtype}")
         clock = Series.of(times, arrays[main], total_mass, output)
         return cls(clock, {label: x.reshape(clock.strain.shape) for label, x in arrays.items()})
@@ -68,6 +69,11 @@ class ModeSeries:
     @property
     def channels(self) -> Iterable[Array]:
         return self.modes.values()
+
+    def moved(self, move: Callable[[Array], Array]) -> Self:
+        modes = {label: move(x) for label, x in self.modes.items()}
+        main = modes[2, 2] if (2, 2) in modes else modes[2, -2]
+        return replace(self, clock=replace(self.clock, strain=main), modes=modes)
 
     def trimmed(self, samples: slice) -> Self:
         if (clock := self.clock.trimmed(samples)) is self.clock:
@@ -81,7 +87,7 @@ class ModeSeries:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*self.modes.values()).newbyteorder("=")
+        return np.result_type(*map(dtype_of, self.modes.values()))
 
     @cached_property
     def top(self) -> int:
@@ -95,41 +101,46 @@ class ModeSeries:
             return (-1) ** ell * self.mode((ell, -m), rows, columns).conj()
         mode = self.modes[label]
         if isinstance(rows, slice) and not isinstance(columns, slice):
-            return mode[rows].take(columns, 1)
-        samples: Array = mode[rows if isinstance(columns, slice) else rows[:, None], columns]
-        return samples
+            return take(mode[rows], columns)
+        return mode[rows if isinstance(columns, slice) else rows[:, None], columns]
 
     def quadrupole(self, rows: Any, columns: Any) -> Array:
         """(modes, B, columns) of those `labels` that have l = 2."""
-        return np.array([self.mode(x, rows, columns) for x in self.labels if x[0] == 2])
+        return stacked([self.mode(x, rows, columns) for x in self.labels if x[0] == 2])
 
     def combine(self, rows: Any, columns: Any, weights: Array, top: int) -> Array:
         """The (B, modes) sums of the `columns`' samples with (columns,) real weights."""
         labels, present = labels_up_to(top), self.labels
-        count = len(self.clock.strain[rows, :0])
-        sums = np.zeros((len(labels), count), np.complex128)
-        weights = weights.astype(self.dtype)
+        sums = self._zeros(len(labels), rows)
+        weights = beside(sums, weights, self.dtype)
         for k, label in enumerate(labels):
             if label in present:
-                sums[k] = self.mode(label, rows, columns) @ weights
+                sums[k] = beside(sums, self.mode(label, rows, columns), self.dtype) @ weights
         return sums.T
 
     def at(self, rows: Any, kept: int, lags: Array, top: int) -> Array:
         """(B, k, modes) at `lags` from the last of the first `kept` samples."""
         nodes, labels, present = self.clock.lags[:kept], labels_up_to(top), self.labels
         indices, weights = stencil(nodes, np.maximum(nodes[-1] + lags, nodes[0]), TAPS)
-        count, columns = len(self.clock.strain[rows, :0]), indices.reshape(-1)
-        samples = np.zeros((len(labels), count, indices.size), np.complex128)
+        samples = self._zeros(len(labels), rows, indices.size)
+        columns = beside(samples, indices.reshape(-1))
         for k, label in enumerate(labels):
             if label in present:
                 samples[k] = self.mode(label, rows, columns)
-        samples = samples.reshape(len(labels), count, *weights.shape)
-        samples *= weights
-        values: Array = samples.sum(2)
-        return values.transpose(1, 2, 0)
+        samples = samples.reshape(*samples.shape[:2], *weights.shape)
+        samples *= beside(samples, weights)
+        return samples.sum(2).swapaxes(0, 1).mT
+
+    def _zeros(self, modes: int, rows: Any, *more: int) -> Array:
+        strain = self.clock.strain
+        count = len(range(len(strain))[rows] if isinstance(rows, slice) else rows)
+        return zeros_beside(strain, (modes, count, *more), np.complex128)
+
+
+def stacked(modes: list[Array]) -> Array:
+    return library(modes[0]).stack(modes)
 
 
 def power(modes: Array) -> Array:
     """Summed over the first axis."""
-    total: Array = (np.square(modes.real) + np.square(modes.imag)).sum(0)
-    return total
+    return (modes.real**2 + modes.imag**2).sum(0)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from gwkernels.forecasting.completion.samples import Array
+from gwkernels.arrays import Array, beside, dense
 from gwkernels.forecasting.modes.continuation import Continuation
 from gwkernels.waveforms.interpolation import FINE_TAPS, stencil
 
@@ -32,17 +32,17 @@ class Tabulated(NamedTuple):
         later = first + _INSPIRAL_STEP * len(inspiral)
         merger = np.arange(later, forecast.end + FINE_TAPS * MERGER_STEP, MERGER_STEP)
         nodes = np.concatenate([_JOIN, inspiral, merger])
-        return cls(nodes, forecast.at(nodes).transpose(2, 0, 1).copy())
+        return cls(nodes, dense(forecast.at(nodes).mT.swapaxes(0, 1)))
 
     def at(self, times: Array) -> Array:
         """(modes, B, k) at (k,) increasing times. After the last node, its value is held."""
         indices, weights = stencil(self.nodes, times.clip(max=self.nodes[-1]), FINE_TAPS)
         edges = [0, *(np.flatnonzero(np.diff(indices[0] // _RUN)) + 1), len(times)]
-        values = torch.from_numpy(self.values).flatten(0, 1)
+        values = torch.as_tensor(self.values).flatten(0, 1)
         result = values.new_empty(len(values), len(times))
         for start, stop in pairwise(edges):
             low, high = indices[0, start], indices[-1, stop - 1] + 1
             band = np.zeros((high - low, stop - start), np.complex64)
             np.put_along_axis(band, indices[:, start:stop] - low, weights[:, start:stop], 0)
-            torch.mm(values[:, low:high], torch.from_numpy(band), out=result[:, start:stop])
-        return result.numpy().reshape(*self.values.shape[:2], len(times))
+            torch.mm(values[:, low:high], beside(values, band), out=result[:, start:stop])
+        return beside(self.values, result).reshape(*self.values.shape[:2], len(times))
