@@ -215,7 +215,7 @@ def test_bfloat16_is_refused_on_an_old_card(machine):
 
 
 def through(ops, x, weight):
-    tokens = ops.embed(x, weight, weight.mT)
+    tokens = ops.embed(x, weight, weight.mT, torch.arange(x.shape[1]))
     tokens = ops.attention(*[tokens[:, :, None]] * 3)[:, :, 0]
     return ops.conv_head(tokens, weight[None], weight[:1])
 

@@ -7,10 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gwkernels.ops import cuda_attention
-from gwkernels.ops.dispatch import takes_kernels
+from gwkernels.ops.dispatch import is_brief, takes_kernels
 from gwkernels.ops.dtypes import working_dtype
 from gwkernels.ops.operators import operator
 from gwkernels.ops.shapes import INT32_LIMIT, check_attention
+
+# Over more keys, PyTorch's backward pass sums with atomics, and so differs from run to run.
+_FEW_KEYS, _FEW_NUMBERS = 64, 1 << 20
 
 
 def attention_reference(
@@ -31,7 +34,9 @@ def attention(
     query: Tensor, key: Tensor, value: Tensor, causal: bool = False, key_bias: Tensor | None = None
 ) -> Tensor:
     """Self-attention, full or causal, and cross-attention: see `attention_reference`."""
-    op = attention_fused if takes_kernels(query) else attention_reference
+    one_tile = key_bias is None and key.ndim == 4 and key.shape[1] <= _FEW_KEYS
+    brief = one_tile and is_brief(query, query.numel(), _FEW_NUMBERS)
+    op = attention_fused if not brief and takes_kernels(query) else attention_reference
     return op(query, key, value, causal, key_bias)
 
 

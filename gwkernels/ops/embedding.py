@@ -1,11 +1,13 @@
 """The embedding: a token is a linear map of its samples plus its position's row of a table."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gwkernels.ops.affine import Affine
-from gwkernels.ops.dispatch import takes_kernels
+from gwkernels.ops.dispatch import is_brief, takes_kernels
 from gwkernels.ops.dtypes import working_dtype
 from gwkernels.ops.shapes import check_embed
 
@@ -25,8 +27,10 @@ def embed_reference(
 def embed(
     samples: Tensor, weight: Tensor, table: Tensor, positions: Tensor | None = None
 ) -> Tensor:
-    """See `embed_reference`. In the kernel, a position outside the table gives NaN."""
-    op = embed_fused if takes_kernels(samples) else embed_reference
+    """See `embed_reference`. On a GPU, a position outside the table gives NaN."""
+    numbers = math.prod(samples.shape[:2]) * max((0, *weight.shape))
+    brief = positions is None and is_brief(samples, numbers)
+    op = embed_fused if not brief and takes_kernels(samples) else embed_reference
     return op(samples, weight, table, positions)
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gwkernels.ops.affine import Affine
-from gwkernels.ops.dispatch import takes_kernels
+from gwkernels.ops.dispatch import is_brief, takes_kernels
 from gwkernels.ops.dtypes import working_dtype
 from gwkernels.ops.shapes import check_conv_head
 
@@ -28,7 +28,8 @@ def conv_head(
     tokens: Tensor, weight: Tensor, bias: Tensor, edge_on: Tensor | None = None
 ) -> Tensor:
     """See `conv_head_reference`."""
-    op = conv_head_fused if takes_kernels(tokens) else conv_head_reference
+    brief = is_brief(tokens, tokens.numel())
+    op = conv_head_fused if not brief and takes_kernels(tokens) else conv_head_reference
     return op(tokens, weight, bias, edge_on)
 
 

@@ -54,6 +54,7 @@ def test_training_on_a_gpu_takes_the_kernels_with_its_key_bias(device, monkeypat
     repeated = attention_reference(query, *(x.repeat_interleave(copies, 1) for x in (key, value)))
     causal = attention_reference(query, key, value, True)
     monkeypatch.setattr(sys.modules[attention_fused.__module__], "takes_kernels", lambda _: True)
+    monkeypatch.setattr(sys.modules[attention_fused.__module__], "_FEW_KEYS", 0)
     monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
     monkeypatch.setattr(torch.Tensor, "softmax", None)
     attention = training_attention(torch.device("cuda"), copies.log())
