@@ -24,7 +24,7 @@ from gwkernels.model.config import ModelConfig
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.overlap import mismatch
 
-_ROWS = {np: 64, torch: 16_384}
+_ROWS = {np: 64, torch: 8192}
 """At a time, on the host and on a card."""
 
 
