@@ -17,8 +17,8 @@ def add_engine_arguments(parser: argparse.ArgumentParser, rule: str | None = Non
     add(
         "--model",
         default=None if rule else "compact",
-        help="compact, compact-aligned, modes, higher-modes, quadrupole or a file (default: "
-        f"{rule or 'compact'})",
+        help="compact, compact-aligned, modes, bridge, higher-modes, quadrupole or a file "
+        f"(default: {rule or 'compact'})",
     )
     add("--device", help="cpu, cuda or cuda:N (default: where the fastest engine that can run is)")
     add("--backend", choices=("native", "reference"), help="default: native, if it can run")
