@@ -83,8 +83,10 @@ def latest_starts(timings):
 
 
 def build(session, end):
+    """With the machine's own Python, which in a GPU image may be older than a user's."""
     site = session.scratch / "site"
-    session.run("build", end, [*PIP, site, "--no-build-isolation", "--verbose", ROOT])
+    options = "--no-build-isolation", "--ignore-requires-python", "--verbose"
+    session.run("build", end, [*PIP, site, *options, ROOT])
 
 
 def build_stand_ins(session, end):

@@ -101,9 +101,11 @@ def test_the_fit_the_anchor_and_the_features_are_the_references(native, kind):
 
 
 def test_junk_is_fitted_as_the_reference_fits_it(native):
-    """Some fits are ill-posed: the reference's own moves when its input is scaled."""
-    expected, *scaled = (Ops().describe(*arguments(k * junk(), 900))[2] for k in (1, 1.1, 3, 0.7))
-    posed = torch.stack([errors(x, expected) for x in scaled]).amax(0) < FEATURE_ERROR / 4
+    """Some fits are ill-posed: the reference's own moves with its input's last bit."""
+    noise = np.random.default_rng(1).normal(size=(3, *junk().shape, 2)) @ [1, 1j]
+    inputs = junk(), *(junk() + 1e-7 * abs(junk()).max(1, keepdims=True) * noise)
+    expected, *moved = (Ops().describe(*arguments(x, 900))[2] for x in inputs)
+    posed = torch.stack([errors(x, expected) for x in moved]).amax(0) < FEATURE_ERROR / 4
     error = errors(native.describe(*arguments(junk(), 900))[2], expected)
     assert posed.float().mean() > 0.5
     assert error.median() < FEATURE_ERROR / 10

@@ -45,11 +45,11 @@ def test_soap_beats_adam_on_an_ill_conditioned_fit():
         mixing = torch.logspace(0, -2, 16)[:, None] * torch.linalg.qr(torch.randn(16, 16))[0]
         truth, options = torch.randn(16, 8), Optimizer(name=name, rate=0.1, warmup=0)
         optimizers = make_optimizers(model, options)
-        for step in range(200):
+        for step in range(300):
             rows = torch.randn(64, 16) @ mixing
             loss = (model(rows) - rows @ truth).square().mean()
             loss.backward()
-            descend(optimizers, torch.tensor(learning_rate(options, step, 200, [])))
+            descend(optimizers, torch.tensor(learning_rate(options, step, 300, [])))
             adapt(optimizers)
         return loss.item()
 

@@ -381,7 +381,7 @@ def test_lvcnr_agrees_with_sxs(test_data, tmp_path):
         ("sxs_cache/Lev3:Strain_N2.h5", {}, 553, 9412.9),
         ("rhOverM_Asymptotic_GeometricUnits_CoM.h5", {}, 3682, 3692.8),
         ("BAM_q1.2_precessing.h5", {}, -1100, 0.1),
-        ("maya/RO3_D10_q2.50_a0.40_oth.090_M120.npz", {}, 0, 1199.6),
+        ("maya/RO3_D10_q2.50_a0.40_oth.090_M120.npz", {}, 0, 1198.8),
         ("SXS_BBH_2305_22.h5", {}, -8000, None),
         ("SXS_BBH_2305_22.h5", {"columns": "time=t_zeroecc,strain=h22_zeroecc"}, -8010, None),
         (

@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gwkernels.training.distributed import World
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Ranks:
             torch.cuda.set_device(own)
         return asked
 
-    def map(self, work: Callable[[range], T], count: int, most: int) -> Iterator[T]:
+    def map[T](self, work: Callable[[range], T], count: int, most: int) -> Iterator[T]:
         """Deal out `count` rows in turn, in parts of at most `most`. Every rank must run this out.
 
         The first rank yields all results in input order, and the others yield nothing.

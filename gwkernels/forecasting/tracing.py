@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import torch
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def untraced(method: Callable[P, R]) -> Callable[P, R]:
+def untraced[**P, R](method: Callable[P, R]) -> Callable[P, R]:
     """`torch.compiler.disable`, but without its slow import where nothing is being compiled."""
 
     @wraps(method)

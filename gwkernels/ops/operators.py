@@ -1,15 +1,14 @@
 """Kernel launches that `torch.compile` calls without looking inside."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def operator(name: str, allocate: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def operator[**P, R](
+    name: str, allocate: Callable[..., Any]
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Register a launch as a custom operator. `allocate` makes its results from its arguments.
 
     Outside the compiler it is called directly: the dispatcher's Python costs more than a small

@@ -1,7 +1,6 @@
 """Training in one process, or in one rank of a `torchrun` job."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,8 +12,6 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gwkernels.devices import CPU
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class World:
         group = dist.new_group(backend="nccl" if self.device.type == "cuda" else "gloo")
         return DistributedDataParallel(module, process_group=group)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.size
         if self.size > 1:

@@ -22,4 +22,5 @@ def harmonic(
         polar = polar + float(coefficient) * cos**power * sin ** (2 * ell - power)
     ratio = factorial(ell + m) * factorial(ell - m) / (factorial(ell + 2) * factorial(ell - 2))
     norm = sqrt(ratio * (2 * ell + 1) / (4 * pi))
-    return norm * polar * np.exp(1j * m * np.asarray(azimuth, dtype=np.float64))
+    turn: NDArray[np.complex128] = np.exp(1j * m * np.asarray(azimuth, dtype=np.float64))
+    return turn * (norm * polar)

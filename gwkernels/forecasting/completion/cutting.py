@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -38,12 +38,11 @@ class Channels(Protocol):
     def trimmed(self, samples: slice) -> Self: ...
 
 
-S = TypeVar("S", bound=Channels)
-Peaks = Callable[[S, Any], Array]
+type Peaks[S] = Callable[[S, Any], Array]
 """Of some rows, in M from the last sample."""
 
 
-class Cut(NamedTuple, Generic[S]):
+class Cut[S: Channels](NamedTuple):
     """Rows that keep the same samples."""
 
     series: S
@@ -65,7 +64,7 @@ class Cut(NamedTuple, Generic[S]):
         return Piece(self.rows, self.first + self.kept, end, at)
 
 
-class Cutter(Generic[S]):
+class Cutter[S: Channels]:
     """Cuts the rows of a series, and gathers the `fields` of their `Verdict`."""
 
     def __init__(self, series: S, peak_time: Any, cut: float | None, reach: float) -> None:

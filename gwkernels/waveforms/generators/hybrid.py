@@ -36,7 +36,7 @@ class EccentricNRSur7dq2(Source):
     def __call__(self, binary: Sequence[float], start: float) -> Run:
         q, spin1, spin2, *_ = binary
         start -= _LEAD
-        times = np.arange(self.rung_down + FINE_STEP, start, -FINE_STEP, float)[::-1]
+        times = np.arange(self.rung_down + FINE_STEP, start, -FINE_STEP, dtype=float)[::-1]
         eccentric, circular = (SEOBNRv5EHM()(x, start) for x in (binary, (*binary[:3], 0, 0)))
         simulated = NRSur7dq2()((q, 0, 0, spin1, 0, 0, spin2), start)
         # Its fits leave a trace of the asymmetry that only precessing binaries have.

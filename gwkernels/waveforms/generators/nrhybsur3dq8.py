@@ -59,6 +59,6 @@ class NRHybSur3dq8(Source):
 
     def __call__(self, binary: Sequence[float], start: float) -> Run:
         q, spin1, spin2 = binary
-        times = np.arange(start - _LEAD, _END, FINE_STEP, float)
+        times = np.arange(start - _LEAD, _END, FINE_STEP, dtype=float)
         _, modes, _ = _load(self.path)(q, [0, 0, spin1], [0, 0, spin2], times=times, f_low=0)
         return Run(times, {label: modes[label] for label in self.labels})

@@ -33,7 +33,9 @@ class NRSur7dq2(Source):
 
     def __call__(self, binary: Sequence[float], start: float) -> Run:
         q, *spins = binary
-        times = np.arange(max(start - _LEAD, _SPAN[0]), _SPAN[1] + FINE_STEP / 2, FINE_STEP, float)
+        times = np.arange(
+            max(start - _LEAD, _SPAN[0]), _SPAN[1] + FINE_STEP / 2, FINE_STEP, dtype=float
+        )
         vectors = np.reshape(spins, (2, 3))
         modes, tilt = in_orbital_axes(_load()(q, *vectors, t=times), self.labels)
         frequency = fits.chirp(q, spins[2], spins[5], _SPAN[0])(_SPAN[0])

@@ -4,6 +4,7 @@
 """
 
 import re
+from typing import Any
 
 import h5py
 import numpy as np
@@ -29,7 +30,7 @@ def read(file: h5py.File) -> Simulation:
     matches = list(filter(None, map(_AMPLITUDE.fullmatch, file)))
     check_mode_count(len(matches), count := int((end - start) / STEP) + 1)
     times = start + STEP * np.arange(count)
-    modes = {}
+    modes: dict[tuple[int, int], Any] = {}
     for match in matches:
         ell, m = map(int, match.groups())
         amplitude, phase = (_spline(file[f"{x}_l{ell}_m{m}"], times) for x in ("amp", "phase"))

@@ -1,7 +1,7 @@
 """Times that repeat or overlap, as after a simulation's restart: the later rows win."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ MAX_SHARE = 0.01
 """Times that stall at more than this share of their steps do so for another reason."""
 JOINED = "joined restarts: where times repeat, the later rows are kept"
 
-Key = TypeVar("Key")
 Place = Callable[[int], str]
 
 
@@ -24,7 +23,7 @@ def overwritten(times: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.asarray(times >= earliest_later - rounding)
 
 
-def joined(
+def joined[Key](
     times: NDArray[np.float64],
     series: Mapping[Key, NDArray[Any]],
     place: Place = "sample {}".format,
