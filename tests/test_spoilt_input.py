@@ -6,6 +6,7 @@ import torch
 
 from gwkernels import Forecaster
 from gwkernels.commands.cli import execute
+from gwkernels.forecasting.judgement import blunders
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.examples import EXAMPLES, example_waveforms
 from gwkernels.waveforms.modes import project
@@ -99,6 +100,16 @@ def test_a_taper_is_refused_as_one(forecaster, taper):
     result = forecaster.complete(times, tapered, strict=False)
     assert np.mean(["tapered" in reason for reason in result.reason]) >= 0.9
     assert (errors(result, -150)[result.in_domain] < BLUNDER).all()
+
+
+@pytest.mark.parametrize("cut", [-40, -20, -4])
+@pytest.mark.parametrize("width", ["10 M", "40 M"])
+def test_a_taper_after_the_networks_window_is_no_blunder(forecaster, width, cut):
+    times, strain = until(cut)
+    assert forecaster.complete(times, strain).in_domain.all()
+    result = forecaster.complete(times, np.array(list(map(tapers()[width], strain))), strict=False)
+    assert np.mean(["tapered" in reason for reason in result.reason]) >= 0.7
+    assert not blunders(result.estimated_mismatch, errors(result, cut)).any()
 
 
 @pytest.mark.parametrize("kind", ["news", "psi4", "lone (3,2)"])

@@ -58,9 +58,9 @@ class Margin(NamedTuple):
 
 
 # These bring eight in ten of other generators' validation binaries under the estimate. A decoder's
-# heads learn its error when it is fed the truth, which is too small. A bridge's largest
-# estimates are too large already.
-ON_GRID_MARGIN, BRIDGE_MARGIN = Margin(5, 0.2), Margin(2.5, 0.7)
+# heads learn its error when it is fed the truth, which is too small. A bridge's fail where
+# they say that the phase is lost.
+ON_GRID_MARGIN, BRIDGE_MARGIN = Margin(5, 0.2), Margin(3.5, 0.45)
 
 
 class Judgement(NamedTuple):

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gwkernels.arrays import Array, beside, library, zeros_beside
+from gwkernels.arrays import Array, beside, library, on_host, zeros_beside
 from gwkernels.forecasting.completion.inspiral import AT_CUT, NUDGE, Inspiral
 from gwkernels.forecasting.completion.model_merger import through_model
-from gwkernels.forecasting.judgement import widened
+from gwkernels.forecasting.judgement import FAULTS, widened
 from gwkernels.forecasting.on_grid import GridForecaster
 from gwkernels.tasks.bridge.merger import FARTHEST
+from gwkernels.tasks.heads import Fault
 from gwkernels.waveforms import grid
 from gwkernels.waveforms.interpolation import FINE_TAPS, interpolate, interpolate_even
 from gwkernels.waveforms.overlap import mismatch
@@ -35,6 +36,11 @@ _LARGEST_RISE, _DOUBT = 0.25, 2.5
 # From an anchor's mean frequency f: that at the cut over f, and the window's mean |dh/dt|^2 over
 # the square of f times its rms.
 _FINAL_FREQUENCY, _WINDOW_FLUX = 1.2, 0.95
+_LAST = slice(_MARGIN - 2, _MARGIN + 1)
+"""The nodes that end at the cut."""
+# There, as shares of the forecast's power: a taper's misfit is over the first, and it leaves under
+# the second.
+_ASTRAY, _FADED = 0.1, 0.3
 _REACHED = NUDGE - grid.INPUT_END
 _LINEAR_TOLERANCE = 1e-5
 _TINY = 1e-30
@@ -53,7 +59,7 @@ class Continuation:
     """(B, 1) each. The last is the input's slope at the cut, less the curve's."""
     estimate: Array
     failure: Array
-    """(B,) why the caller's model could not take a row, which then has the bridge's merger."""
+    """(B,) a fault at the input's end, or why the caller's model left a row to the bridge."""
     end: float
     """Where the latest forecast ends."""
 
@@ -82,10 +88,14 @@ def continue_inspiral(forecaster: GridForecaster, source: Inspiral) -> Continuat
         curve[flat] = (curve[flat] + linear[flat] * curve[flat].conj()) / 2
 
     estimate, failure = source.judgement.estimate, np.full(len(peak), "", object)
+    if source.end.any():
+        misfit, faded = _unread_end(source, curve, offset)
+        estimate, failure[faded] = np.maximum(estimate, misfit.clip(max=1)), FAULTS[Fault.TAPERED]
     # Before the grid's input ends, the bridge is as good as the shipped compact would be after it.
     other = forecaster.checkpoint.preset != "compact"
     if forecaster.config.task == "strain" and (rows := other | (peak <= _REACHED)).any():
-        theirs, failure[rows] = through_model(forecaster, source, rows, nodes, curve[rows])
+        theirs, refused = through_model(forecaster, source, rows, nodes, curve[rows])
+        failure[rows] = np.where(refused == "", failure[rows], refused)
         if other:
             apart = mismatch(curve[:, _MARGIN:], theirs[:, _MARGIN:], "time").numpy(force=True)
             estimate = widened(estimate, np.nan_to_num(apart, nan=1))
@@ -101,6 +111,19 @@ def continue_inspiral(forecaster: GridForecaster, source: Inspiral) -> Continuat
     curve += lacking[:, 1:] * (xp.cos(angle) * xp.exp(-xp.square(angle / _GAP_RADIANS)))
     kink = xp.diff(lacking) / NUDGE
     return Continuation(nodes, curve, unit, offset, kink, estimate, failure, end)
+
+
+def _unread_end(source: Inspiral, curve: Array, offset: Array) -> tuple[Array, Array]:
+    """How far the input's last samples are from their forecast, and whether they fade away.
+
+    Near the peak the network's window ends before the input does, so its heads have not seen them.
+    """
+    given = (source.samples.at(_FIRST_NODES[_LAST]) - offset) / source.unit[:, None]
+    ours = curve[:, _LAST]
+    parts = given - ours, given, ours, curve[:, :FINE_TAPS]
+    apart, theirs, own, usual = (on_host((abs(x) ** 2).mean(1)) for x in parts)
+    misfit = np.where(source.end < 0, apart / (usual + _TINY), 0)
+    return misfit, (misfit > _ASTRAY) & (theirs < _FADED * own)
 
 
 def _memory(source: Inspiral, curve: Array, rise: Array, frequency: Array) -> Array:

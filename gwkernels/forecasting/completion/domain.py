@@ -21,7 +21,7 @@ REACH = 1000.0
 # From further out than this, the phase at the merger may be lost also for a binary in the domain.
 _PHASE_HORIZON = 450.0
 # The log odds at which a fault is named, if the forecast would fail anyway.
-_SUSPECT = -1.0
+_SUSPECT = -2.0
 
 
 def reasons(source: Inspiral, failure: Array, knows_higher_modes: bool, sure: bool) -> list[str]:
