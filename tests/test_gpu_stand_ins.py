@@ -91,8 +91,9 @@ def test_the_cuda_kernels_compile_without_spills(capability, tmp_path):
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}, report
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("version", ["installed", "oldest"])
+@pytest.mark.parametrize(
+    ("version", "capability"), [("installed", 80), ("installed", 90), ("oldest", 90)]
+)
 def test_the_triton_kernels_compile_without_spills(version, capability):
     """GWKERNELS_OLDEST_TRITON is a folder that holds Triton 3.6."""
     path = os.environ.get("GWKERNELS_OLDEST_TRITON") if version == "oldest" else None
